@@ -1,0 +1,1 @@
+"""Thin front ends for particular kinds of data."""

@@ -1,0 +1,1 @@
+"""Threads, compilation and the few vector operations that solvers use."""

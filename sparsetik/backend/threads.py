@@ -1,0 +1,78 @@
+"""One fork-aware pool that runs serial, GIL-free kernels side by side.
+
+numba's own OpenMP layer kills a forked child and fights threaded BLAS for cores, so it is not used.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
+from numbers import Integral
+from typing import TypeVar
+
+Part = TypeVar("Part")
+Outcome = TypeVar("Outcome")
+
+# Waking a thread costs about as much as streaming this many array entries.
+GRAIN = 150_000
+
+_chosen: int | None = None
+_pool: ThreadPoolExecutor
+
+
+def _new_pool() -> None:
+    global _pool
+    # Workers start on demand, so the cap is only a formality.
+    _pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="sparsetik")
+
+
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)
+
+
+def set_threads(n: int | None) -> None:
+    """Use `n` threads in kernels and transforms.
+
+    ``None`` restores the default: the CPUs that this process may run on, at most ``OMP_NUM_THREADS``.
+    Dense products and factorisations follow the BLAS library's own setting.
+    """
+    global _chosen
+    if n is not None and (not isinstance(n, Integral) or n < 1):
+        raise ValueError(f"the number of threads must be a positive integer or None, not {n!r}")
+    _chosen = None if n is None else int(n)
+
+
+def thread_count() -> int:
+    """The number of threads that large kernels use."""
+    if _chosen is not None:
+        return _chosen
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cpus, int(limit)) if limit.isdecimal() and int(limit) > 0 else cpus
+
+
+def threads_for(work: float) -> int:
+    """How many threads repay their waking on `work` array entries."""
+    return 1 if work < 2 * GRAIN else min(thread_count(), int(work // GRAIN))
+
+
+def run_parts(task: Callable[[Part], Outcome], parts: Sequence[Part]) -> list[Outcome]:
+    """Run `task` on every part at once, and return the outcomes in order."""
+    if len(parts) == 1:
+        return [task(parts[0])]
+    others = [_pool.submit(task, part) for part in parts[1:]]
+    try:
+        first = task(parts[0])
+    finally:
+        wait(others)  # No kernel may still be writing when the caller moves on.
+    return [first, *(other.result() for other in others)]
+
+
+def run_ranges(task: Callable[[int, int], Outcome], length: int, work: float) -> list[Outcome]:
+    """Share ``range(length)`` among threads as ``task(start, stop)``; `work` is the whole job's size."""
+    count = min(threads_for(work), length)
+    if count <= 1:
+        return [task(0, length)]
+    edges = [length * part // count for part in range(count + 1)]
+    return run_parts(lambda span: task(*span), list(pairwise(edges)))

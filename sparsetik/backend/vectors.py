@@ -1,0 +1,121 @@
+"""Fused, threaded updates of flat contiguous vectors of one dtype.
+
+Scalars are real, so a complex vector is treated as a real one of twice the length. Sums are in float64.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .compilation import kernel
+from .threads import GRAIN, run_ranges
+
+Array = NDArray[Any]
+
+
+def working_dtype(*dtypes: DTypeLike) -> np.dtype[Any]:
+    """The type among float32, float64, complex64 and complex128 in which to compute with `dtypes`."""
+    common = np.result_type(*dtypes)
+    if common.kind == "c":
+        return np.dtype(np.complex64 if common.itemsize == 8 else np.complex128)
+    return np.dtype(np.float32 if common.kind == "f" and common.itemsize <= 4 else np.float64)
+
+
+def as_real(x: Array) -> Array:
+    """A complex vector's real and imaginary parts, interleaved and not copied; a real vector as it is."""
+    return x.view(x.real.dtype) if x.dtype.kind == "c" else x
+
+
+def _run(function: Callable[..., Any], vectors: tuple[Array, ...], *scalars: float) -> Any:
+    if vectors[0].dtype.kind == "c":
+        vectors = tuple(map(as_real, vectors))
+    length = vectors[0].size
+    if length < GRAIN:
+        return function(*vectors, *scalars)
+    sums = run_ranges(
+        lambda start, stop: function(*(x[start:stop] for x in vectors), *scalars),
+        length,
+        length * len(vectors) / 2,
+    )
+    return np.sum(sums, axis=0).tolist()
+
+
+@kernel
+def _dot(x: Array, y: Array) -> float:
+    total = 0.0
+    for i in range(x.size):
+        total += np.float64(x[i]) * np.float64(y[i])
+    return total
+
+
+def dot(x: Array, y: Array) -> float:
+    """The real part of xᴴy."""
+    return _run(_dot, (x, y))
+
+
+def norm(x: Array) -> float:
+    """‖x‖."""
+    return math.sqrt(dot(x, x))
+
+
+@kernel
+def combine_serially(out: Array, x: Array, scale: float, keep: float) -> float:
+    """`combine` for real vectors on one thread; other kernels may call it."""
+    total = 0.0
+    if keep == 0:
+        for i in range(out.size):
+            value = scale * x[i]
+            out[i] = value
+            total += value * value
+    else:
+        for i in range(out.size):
+            value = scale * x[i] + keep * out[i]
+            out[i] = value
+            total += value * value
+    return total
+
+
+def combine(out: Array, x: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+    """Set ``out = scale * x + keep * out`` and return ‖out‖². With ``keep=0``, `out` may be uninitialised."""
+    return _run(combine_serially, (out, x), scale, keep)
+
+
+def scaled(x: Array, scale: float) -> Array:
+    """A new vector ``scale * x``; the factor may lie outside the range of x's type."""
+    out = np.empty_like(x)
+    combine(out, x, scale)
+    return out
+
+
+@kernel
+def _advance(
+    x: Array, direction: Array, new: Array, length: float, scale: float, keep: float
+) -> tuple[float, float]:
+    x_total = direction_total = 0.0
+    for i in range(x.size):
+        moved = x[i] + length * direction[i]
+        turned = scale * new[i] + keep * direction[i]
+        x[i] = moved
+        direction[i] = turned
+        x_total += moved * moved
+        direction_total += turned * turned
+    return x_total, direction_total
+
+
+def advance(
+    x: Array, direction: Array, new: Array, length: float, scale: float, keep: float
+) -> tuple[float, float]:
+    """Move x by ``length * direction``, then set ``direction = scale * new + keep * direction``.
+
+    Returns the squared norms of both, after one pass over memory.
+    """
+    return _run(_advance, (x, direction, new), length, scale, keep)
+
+
+def random_signs(rng: np.random.Generator, size: int, dtype: DTypeLike) -> Array:
+    """A vector of ±1, the probe of least variance for a trace."""
+    bits = np.unpackbits(np.frombuffer(rng.bytes(-(-size // 8)), np.uint8), count=size)
+    return (2 * bits.view(np.int8) - 1).astype(dtype)

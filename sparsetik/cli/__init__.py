@@ -1,0 +1,1 @@
+"""The `sparsetik` command: arguments and users' files."""

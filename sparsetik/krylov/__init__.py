@@ -1,0 +1,1 @@
+"""Krylov iterations. They yield steps and know nothing of rules, files or progress."""

@@ -1,0 +1,1 @@
+"""Linear operators: a forward map and its exact adjoint, each beside its kernels."""

@@ -1,0 +1,180 @@
+"""What every operator offers, and the abilities that some add."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse.linalg import LinearOperator
+
+from ..backend.vectors import Array, combine, working_dtype
+from .transforms import Transform
+
+Shape = tuple[int, ...]
+Product = Callable[[Array, Array, float, float], float]
+
+
+class Alternation(NamedTuple):
+    """`Operator.apply` and `Operator.apply_adjoint`, for a caller that takes them strictly in turn."""
+
+    forward: Product
+    adjoint: Product
+
+
+class Operator(LinearOperator):
+    """A SciPy `LinearOperator` that knows its array shapes and keeps its input's precision.
+
+    A subclass defines `forward` and `backward`. The other methods are abilities with a plain default,
+    which it overrides where it can do better.
+
+    Attributes
+    ----------
+    domain_shape, range_shape : tuple of int
+        The shapes of the arrays that the flat input and output stand for.
+    least_dtype : dtype
+        What the operator contributes to the type of a result.
+    """
+
+    #: A transform in which AᴴA is exactly diagonal.
+    transform: Transform | None = None
+
+    def __init__(self, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32) -> None:
+        self.domain_shape = domain_shape
+        self.range_shape = range_shape
+        self.least_dtype = np.dtype(least_dtype)
+        # SciPy's own solvers work in `dtype`, so it must not drag them down to single precision.
+        self.dtype = np.promote_types(least_dtype, np.float64)
+        self.shape = (math.prod(range_shape), math.prod(domain_shape))
+
+    def forward(self, x: Array) -> Array:
+        """A x, for a flat contiguous x of a working dtype, in the same form. x is left unchanged."""
+        raise NotImplementedError
+
+    def backward(self, y: Array) -> Array:
+        """Aᴴ y, likewise."""
+        raise NotImplementedError
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        """Set ``out = scale * A x + keep * out`` and return ‖out‖²."""
+        return combine(out, self.forward(x), scale, keep)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        """Set ``out = scale * Aᴴ y + keep * out`` and return ‖out‖²."""
+        return combine(out, self.backward(y), scale, keep)
+
+    def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
+        """Products for a caller that passes each `forward` output, unchanged, to the next `adjoint`.
+
+        With `both_ways`, each `adjoint` output also goes unchanged to the next `forward`. An operator
+        can then do two products in one sweep.
+        """
+        return Alternation(self.apply, self.apply_adjoint)
+
+    def gram(self) -> "Operator":
+        """The operator AᴴA."""
+        return _Gram(self)
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        """The eigenvalues of AᴴA in `transform`: exact in ``self.transform``, otherwise an approximation."""
+        return None
+
+    def eigenvalues(self) -> Array | None:
+        """The eigenvalues of A itself, if ``self.transform`` diagonalises it."""
+        return None
+
+    def null_space(self) -> Array | None:
+        """Orthonormal rows that span the null space, if it is known and small."""
+        return None
+
+    def cost(self) -> float:
+        """Roughly, the multiplications in one product."""
+        return 20.0 * sum(self.shape)
+
+    def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
+        """The matrix, from one product for each row or column, whichever are fewer."""
+        rows, columns = self.shape
+        units = np.eye(min(rows, columns), dtype=working_dtype(dtype, self.least_dtype))
+        out = np.empty((len(units), max(rows, columns)), units.dtype)
+        for unit, line in zip(units, out, strict=True):
+            line[:] = self.forward(unit) if columns <= rows else self.backward(unit)
+        return out.T if columns <= rows else out.conj()
+
+    def _flat(self, x: Any) -> Array:
+        dtype = working_dtype(working_dtype(x.dtype), self.least_dtype)
+        return np.ascontiguousarray(x, dtype=dtype).reshape(-1)
+
+    def _matvec(self, x: Any) -> Array:
+        return self.forward(self._flat(x))
+
+    def _rmatvec(self, y: Any) -> Array:
+        return self.backward(self._flat(y))
+
+    def _adjoint(self) -> "Operator":
+        return _Adjoint(self)
+
+
+class InPlaceOperator(Operator):
+    """An operator that defines `apply` and `apply_adjoint`, because its kernels write into a given vector."""
+
+    def forward(self, x: Array) -> Array:
+        out = np.empty(self.shape[0], x.dtype)
+        self.apply(x, out)
+        return out
+
+    def backward(self, y: Array) -> Array:
+        out = np.empty(self.shape[1], y.dtype)
+        self.apply_adjoint(y, out)
+        return out
+
+
+class _Adjoint(Operator):
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator.range_shape, operator.domain_shape, operator.least_dtype)
+        self._operator = operator
+
+    def forward(self, x: Array) -> Array:
+        return self._operator.backward(x)
+
+    def backward(self, y: Array) -> Array:
+        return self._operator.forward(y)
+
+    def _adjoint(self) -> Operator:
+        return self._operator
+
+
+class _Gram(Operator):
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator.domain_shape, operator.domain_shape, operator.least_dtype)
+        self._operator = operator
+
+    def forward(self, x: Array) -> Array:
+        return self._operator.backward(self._operator.forward(x))
+
+    backward = forward
+
+
+def checked_shape(shape: int | Sequence[int], name: str = "shape") -> Shape:
+    """`shape` as a tuple of positive integers."""
+    sizes = tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    if not sizes or not all(isinstance(size, Integral) and size > 0 for size in sizes):
+        raise ValueError(f"{name} must be one or more positive integers, not {shape!r}")
+    return tuple(int(size) for size in sizes)
+
+
+def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
+    """Refuse an unknown name, listing the known ones."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+
+
+def check_finite(name: str, values: Array, advice: str = "") -> None:
+    """Refuse NaN and infinity, saying where the first is."""
+    finite = np.isfinite(values)
+    if not finite.all():
+        first = np.unravel_index(np.argmin(finite), finite.shape)
+        raise ValueError(
+            f"{name}[{', '.join(map(str, first))}] is {values[first]} "
+            f"({finite.size - np.count_nonzero(finite)} of {finite.size} entries are not finite){advice}"
+        )

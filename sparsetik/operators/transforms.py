@@ -1,0 +1,61 @@
+"""The fast orthonormal transforms in which convolutions and differences are diagonal."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import scipy.fft
+
+from ..backend.threads import threads_for
+from ..backend.vectors import Array
+
+
+def fft_workers(size: int) -> int:
+    """Threads for a transform of `size` entries."""
+    return threads_for(6 * size)
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The Fourier (periodic) or cosine (reflecting) transform of real arrays of one shape.
+
+    Fourier coefficients cover half of the last axis, as in `scipy.fft.rfftn`.
+    """
+
+    kind: Literal["fourier", "cosine"]
+    shape: tuple[int, ...]
+
+    def forward(self, x: Array) -> Array:
+        """The coefficients of a flat real vector."""
+        transform = scipy.fft.rfftn if self.kind == "fourier" else scipy.fft.dctn
+        return transform(x.reshape(self.shape), norm="ortho", workers=fft_workers(x.size))
+
+    def inverse(self, coefficients: Array) -> Array:
+        """The flat vector with these coefficients, which are overwritten."""
+        transform = scipy.fft.irfftn if self.kind == "fourier" else scipy.fft.idctn
+        workers = fft_workers(math.prod(self.shape))
+        return transform(coefficients, s=self.shape, norm="ortho", workers=workers, overwrite_x=True).ravel()
+
+    def filter(self, x: Array, gains: Array) -> Array:
+        """Multiply each of x's coefficients by its gain."""
+        if x.dtype.kind == "c":
+            return self.filter(x.real, gains) + 1j * self.filter(x.imag, gains)
+        coefficients = self.forward(x)
+        coefficients *= gains
+        return self.inverse(coefficients)
+
+    def frequencies(self) -> tuple[Array, ...]:
+        """The angular frequencies along each axis, shaped to broadcast against the coefficients."""
+        if self.kind == "cosine":
+            return np.ix_(*(np.pi * np.arange(size) / size for size in self.shape))
+        leading = (2 * np.pi * np.fft.fftfreq(size) for size in self.shape[:-1])
+        return np.ix_(*leading, 2 * np.pi * np.fft.rfftfreq(self.shape[-1]))
+
+    def multiplicities(self) -> Array:
+        """How many coefficients of the full transform each stored one stands for."""
+        size = self.shape[-1]
+        if self.kind == "cosine":
+            return np.ones(size)
+        index = np.arange(size // 2 + 1)
+        return np.where((index == 0) | (2 * index == size), 1.0, 2.0)

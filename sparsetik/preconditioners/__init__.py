@@ -1,0 +1,1 @@
+"""Approximate inverses that shorten an iteration and leave its answer alone."""

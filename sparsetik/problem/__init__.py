@@ -1,0 +1,1 @@
+"""Checks the input, picks the method, runs the loop and returns the result."""

@@ -1,0 +1,1 @@
+"""Singular values: exact, projected and sampled."""
