@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def data():
+    """The folder of public measured data."""
+    if "SPARSETIK_DATA" not in os.environ:
+        pytest.skip("SPARSETIK_DATA does not name the folder of real data")
+    return Path(os.environ["SPARSETIK_DATA"])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
