@@ -1,0 +1,115 @@
+"""Restore a blurred image or stack, given its point-spread function (PSF)."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sparsetik as st
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..backend.vectors import Array
+    from .files.image import Image
+    from .layout import Layout
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Name a variable in a .mat, .npz or .h5 file as photo.mat:y."
+    add = parser.add_argument
+    add("image", metavar="IMAGE", help="PNG, JPEG, TIFF, an array file, or a folder of numbered slices")
+    add(
+        "--psf", required=True, help="a file, gaussian:SIGMA, disk:RADIUS or motion:LENGTH,DEGREES, in pixels"
+    )
+    options.add_output(parser, "the restored image: .png, .jpg, .tif, .npy, .npz, .mat, .h5 or .csv")
+    add("--flip-psf", action="store_true", help="the PSF is stored as a correlation kernel: reverse its axes")
+    add("--linear", action="store_true", help="the image is in sRGB: deblur it in linear light")
+    add(
+        "--boundary",
+        default="unknown",
+        choices=("unknown", "reflect", "periodic", "zero"),
+        help="what lies beyond the frame (default: unknown, which estimates it)",
+    )
+    add("--mask", metavar="FILE", help="an image that is nonzero where a pixel is bad")
+    add("--weights", metavar="FILE", help="each pixel's inverse variance")
+    add("--prior", metavar="FILE", help="an image to regularise toward, in the input's units")
+    add("--gamma", default="gradient", choices=options.PENALTIES, help="Γ (default: gradient)")
+    add("--channel-axis", type=int, metavar="AXIS", help="an axis, from 0, along which nothing is blurred")
+    add("--depth", choices=("8", "16", "float"), help="the output's type (default: the input's, if it fits)")
+    add("--compare", type=Path, metavar="PICTURE", help="also save a before-and-after picture")
+    options.add_solver_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from . import pictures, srgb
+    from .files import paths, write_images
+
+    sources = [arguments.image, arguments.psf, arguments.mask, arguments.weights, arguments.prior]
+    paths.check_output(arguments.output, write_images.WRITABLE, sources)
+    if arguments.compare:
+        if arguments.compare.resolve() == arguments.output.resolve():
+            raise ValueError("--compare and --output need different names")
+        pictures.check_picture(arguments.compare, sources)
+
+    image, psf, layout = _read_problem(arguments)
+    dtype = write_images.output_dtype(arguments.output, image, arguments.depth)
+    if arguments.compare and (len(layout.frame) < 2 or image.pixels.dtype.kind == "c"):
+        raise ValueError("--compare draws only real images and stacks")
+    keywords = options.solver_keywords(arguments) | _read_companions(arguments, layout)
+    if arguments.gamma != "gradient":
+        domain = st.Blur(psf, layout.frame, boundary=arguments.boundary).domain_shape
+        keywords["gamma"] = options.named_penalty(arguments.gamma, domain)
+    blurred = layout.fold(image.colour)
+    white = image.white if arguments.linear else None
+    if white:
+        blurred = srgb.to_linear(blurred, white)
+        if "prior" in keywords:
+            keywords["prior"] = srgb.to_linear(keywords["prior"], white)
+    elif arguments.linear:
+        raise ValueError("--linear needs an sRGB image: 8 bits, 16 bits, or values from 0 to 1")
+
+    start = time.perf_counter()
+    result = st.deblur(
+        blurred, psf, boundary=arguments.boundary, channel_axis=layout.channel_axis, alpha=False, **keywords
+    )
+    seconds = time.perf_counter() - start
+
+    restored = layout.unfold(srgb.from_linear(result.x, white) if white else result.x)
+    remark = write_images.write_image(arguments.output, image, restored, dtype)
+    if arguments.compare:
+        pictures.save_comparison(arguments.compare, image, restored, ("Blurred", "Restored"))
+    return options.report(arguments, result, seconds, remark)
+
+
+def _read_problem(arguments: Namespace) -> tuple["Image", "Array", "Layout"]:
+    import numpy as np
+
+    from .files.read_images import read_image
+    from .layout import lay_out, spatial_axes, with_channel_axis
+    from .psfs import read_psf
+
+    image = read_image(arguments.image)
+    if arguments.channel_axis is not None:
+        image = with_channel_axis(image, arguments.channel_axis)
+    psf = read_psf(arguments.psf, tuple(image.pixels.shape[axis] for axis in spatial_axes(image)))
+    image, layout = lay_out(image, psf, may_relabel=arguments.channel_axis is None)
+    return image, np.flip(psf) if arguments.flip_psf else psf, layout
+
+
+def _read_companions(arguments: Namespace, layout: "Layout") -> dict[str, Any]:
+    """The mask, weights and prior that were given, folded like the image."""
+    from .files.read_images import read_image
+
+    companions = {}
+    for name in ("mask", "weights", "prior"):
+        if source := getattr(arguments, name):
+            image = read_image(source)
+            values = image.pixels if image.pixels.shape == layout.shape else image.colour
+            if name == "mask":
+                values = values != 0
+                if image.axes.endswith("S") and not image.from_array:
+                    # A mask is painted in any colour, perhaps on a transparent layer.
+                    values = values.any(axis=-1) & (image.pixels[..., -1] != 0 if image.alpha else True)
+            companions[name] = layout.spread(values, source)
+    return companions

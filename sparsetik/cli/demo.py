@@ -1,0 +1,55 @@
+"""Blur a picture, restore it with λ chosen automatically, and save the two side by side."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import sparsetik as st
+
+_HEIGHT, _WIDTH = 432, 640
+_LENGTH, _DEGREES = 17, 30
+_NOISE = 0.003
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, default="sparsetik-demo.png", metavar="OUT", help="default: %(default)s"
+    )
+
+
+def run(arguments: Namespace) -> int:
+    import numpy as np
+
+    from ..operators.psf import motion_psf
+    from .files.image import Image
+    from .pictures import check_picture, save_comparison
+    from .scene import draw_scene
+
+    check_picture(arguments.output)
+    print(
+        f"Restoring a {_WIDTH} × {_HEIGHT} colour picture with {_LENGTH} pixels of motion blur "
+        f"and {_NOISE:.1%} noise. The first run also compiles the kernels.",
+        flush=True,
+    )
+    rng = np.random.default_rng(0)
+    psf = motion_psf(_LENGTH, _DEGREES)
+    # As in a camera, light from beyond the frame spills into it.
+    blur = st.Blur(psf, (_HEIGHT, _WIDTH), boundary="unknown")
+    scene = draw_scene(blur.domain_shape, rng)
+    channels = [(blur @ channel.ravel()).reshape(_HEIGHT, _WIDTH) for channel in np.moveaxis(scene, -1, 0)]
+    blurred = np.dstack(channels) + rng.normal(0, _NOISE, (_HEIGHT, _WIDTH, 3))
+    top, left = (side // 2 for side in psf.shape)
+    sharp = scene[top : top + _HEIGHT, left : left + _WIDTH]
+
+    start = time.perf_counter()
+    result = st.deblur(blurred, psf)
+    seconds = time.perf_counter() - start
+
+    before, after = (np.linalg.norm(image - sharp) / np.linalg.norm(sharp) for image in (blurred, result.x))
+    titles = (f"Blurred: error {before:.1%}", f"Restored with λ = {result.lam:.3g}: error {after:.1%}")
+    save_comparison(arguments.output, Image(blurred, "YXS"), result.x, titles)
+    print(f"λ         {result.lam:.3g}, chosen automatically")
+    print(f"error     {before:.1%} blurred, {after:.1%} restored")
+    print(f"time      {seconds:.2f} s")
+    print(f"wrote     {arguments.output}")
+    return 0

@@ -1,0 +1,61 @@
+"""The entry point: picks the command, and turns each failure or warning into one line."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from . import deblur, demo, solve
+
+# A command is a module with `add_arguments(parser)` and `run(arguments) -> exit status`, described by its
+# docstring. It imports NumPy and the solvers inside `run`, so that --help is quick.
+COMMANDS = {"demo": demo, "deblur": deblur, "solve": solve}
+
+BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _complain("error", f"{message} (see {self.prog} --help)")
+        self.exit(BAD_USAGE)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` (by default the process's arguments) names, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # Not every encoding has a λ.
+    arguments = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.simplefilter("default", RuntimeWarning)
+            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            return COMMANDS[arguments.command].run(arguments)
+    except KeyboardInterrupt:
+        _complain("stopped", "interrupted")
+        return INTERRUPTED
+    except OSError as error:
+        _complain("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError as error:
+        _complain("error", f"not enough memory. {error}")
+    except (ValueError, TypeError, FloatingPointError, ModuleNotFoundError) as error:
+        _complain("error", error)
+    return BAD_INPUT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="sparsetik", description="Tikhonov regularisation, with λ chosen for you.")
+    parser.add_argument("--version", action="version", version=f"sparsetik {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+    return parser
+
+
+def _complain(kind: str, message: object) -> None:
+    print(f"sparsetik: {kind}:", *str(message).split(), file=sys.stderr)

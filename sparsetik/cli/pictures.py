@@ -1,0 +1,39 @@
+"""The before-and-after picture, as a file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..plots.figures import new_figure
+from ..plots.images import before_and_after
+from ..storage.atomic import atomic_write
+from .files.image import Image
+from .files.paths import check_output, suffix
+from .files.write_images import shown_range
+
+
+def check_picture(path: Path, sources: Iterable[str | None] = ()) -> None:
+    """Refuse, before the work starts, a picture that could not be drawn or saved."""
+    check_output(path, (".png", ".jpg", ".jpeg", ".pdf", ".svg"), sources)
+    new_figure()
+
+
+def save_comparison(path: Path, image: Image, restored: Array, titles: tuple[str, str]) -> None:
+    """Draw `image` beside its restoration. A stack is shown by its maximum projection."""
+    panels = []
+    for values in (image.colour, restored):
+        # Restoring a measurement can raise its peaks many times over, so each panel has its own white.
+        black, white = shown_range(image, values[np.isfinite(values)])
+        panels.append((_flatten(values, image.axes).astype(float) - black) / (white - black))
+    figure = before_and_after(panels[0], panels[1], titles)
+    with atomic_write(path) as file:
+        figure.savefig(file, format=suffix(path)[1:])
+
+
+def _flatten(values: Array, axes: str) -> Array:
+    shown = [axis for axis, letter in enumerate(axes) if letter not in "SC"][-2:]
+    if axes.endswith("S") and values.shape[-1] == 3:
+        shown.append(values.ndim - 1)
+    return values.max(axis=tuple(axis for axis in range(values.ndim) if axis not in shown))

@@ -1,0 +1,45 @@
+"""What ``--psf`` stands for: a file, or a shape and its size."""
+
+import os
+import warnings
+
+from ..backend.vectors import Array
+from ..operators.psf import disk_psf, gaussian_psf, motion_psf
+from .files.read_images import read_image
+
+# For each shape: how it is written, how many numbers it takes, and how far it reaches for a size of 1.
+_SHAPES = {
+    "gaussian": ("gaussian:SIGMA, or with one SIGMA for each axis, as in gaussian:3,1,1", 3, 4.0),
+    "disk": ("disk:RADIUS", 1, 1.0),
+    "motion": ("motion:LENGTH or motion:LENGTH,DEGREES", 2, 0.5),
+}
+
+
+def read_psf(source: str, frame: tuple[int, ...]) -> Array:
+    """The PSF that `source` names. `frame` is the image's shape without its channels."""
+    name, _, sizes = source.lower().partition(":")
+    if name in _SHAPES and not os.path.exists(source):
+        return _draw(name, sizes, frame)
+    if sizes and not set(name) & set("./\\") and not os.path.exists(source):
+        raise ValueError(f"--psf must be a file or one of the shapes {', '.join(_SHAPES)}, not {source!r}")
+    image = read_image(source)
+    if not image.axes.endswith("S") or (image.from_array and len(frame) == 3):
+        return image.pixels.squeeze() if image.pixels.ndim > len(frame) else image.pixels
+    if (image.colour != image.colour[..., :1]).any():
+        warnings.warn(f"{source} is in colour; the mean of its channels is used as the PSF", stacklevel=1)
+    return image.colour.mean(axis=-1) * (image.pixels[..., -1] if image.alpha else 1)
+
+
+def _draw(name: str, sizes: str, frame: tuple[int, ...]) -> Array:
+    usage, most, reach = _SHAPES[name]
+    try:
+        numbers = [float(size) for size in sizes.split(",")]
+    except ValueError:
+        numbers = []
+    if not 1 <= len(numbers) <= most:
+        raise ValueError(f"write this PSF as {usage}, not {name}:{sizes}")
+    if reach * (numbers[0] if name == "motion" else max(numbers)) > max(frame):
+        raise ValueError(f"{name}:{sizes} spreads each point beyond the whole image; sizes are in pixels")
+    if name == "gaussian":
+        return gaussian_psf(numbers if len(numbers) > 1 else numbers[0], min(len(frame), 3))
+    return disk_psf(*numbers) if name == "disk" else motion_psf(*numbers)

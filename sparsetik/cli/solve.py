@@ -1,0 +1,86 @@
+"""Minimise ‖Ax − b‖² + λ²‖Γ(x − prior)‖² for a matrix and data in files."""
+
+import math
+import re
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+import sparsetik as st
+
+from . import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Name a variable as problem.mat:A, and columns of a table as data.csv:age,weight."
+    parser.add_argument("A", help="the matrix: .mtx, .mtx.gz, .npz, .npy, .mat, .h5, .csv, .tsv or .txt")
+    parser.add_argument("b", help="the data: a vector, or one column for each right-hand side")
+    options.add_output(parser, "the solution: .npy, .npz, .mat, .h5, .mtx, .csv, .tsv or .txt")
+    add = parser.add_argument
+    add("--gamma", default="identity", help="Γ: identity (default), gradient, laplacian or a matrix's file")
+    add("--shape", type=_shape, help="the grid that x lies on, in row-major order, such as 64x64")
+    add("--weights", metavar="FILE", help="each datum's inverse variance; 0 leaves it out")
+    add("--prior", metavar="FILE", help="the x to regularise toward (default: zero)")
+    add("--x0", metavar="FILE", help="where the iteration starts")
+    options.add_solver_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from .files import arrays, paths
+
+    gamma_file = None if arguments.gamma in options.PENALTIES else arguments.gamma
+    sources = [arguments.A, arguments.b, gamma_file, arguments.weights, arguments.prior, arguments.x0]
+    paths.check_output(arguments.output, arrays.WRITABLE, sources)
+
+    A = arrays.read_matrix(arguments.A)
+    if A.ndim != 2:
+        raise ValueError(f"A must be a matrix, but {arguments.A} holds {paths.describe(A.shape)} values")
+    rows, columns = A.shape
+    grid = arguments.shape or (columns,)
+    if math.prod(grid) != columns:
+        raise ValueError(f"--shape {paths.describe(grid)} does not match A's {columns} columns")
+
+    b = _read_vectors(arguments.b, (rows,))
+    arrays.check_array_fits(arguments.output, grid + b.shape[1:])
+    keywords = options.solver_keywords(arguments)
+    for name, shape in (("weights", (rows,)), ("prior", grid), ("x0", grid)):
+        if source := getattr(arguments, name):
+            keywords[name] = _read_vectors(source, shape)
+    if gamma_file:
+        keywords["gamma"] = _read_gamma(gamma_file)
+    elif arguments.gamma != "identity":
+        keywords["gamma"] = options.named_penalty(arguments.gamma, grid)
+
+    start = time.perf_counter()
+    result = st.solve(A, b, **keywords)
+    seconds = time.perf_counter() - start
+    arrays.write_array(arguments.output, result.x.reshape(grid + b.shape[1:]))
+    return options.report(arguments, result, seconds)
+
+
+def _read_vectors(source: str, grid: tuple[int, ...]) -> Any:
+    """A flat vector from a row, a column or an array on `grid`; or else a matrix of columns."""
+    from .files.arrays import read_dense
+    from .files.paths import describe
+
+    values, length = read_dense(source, vector=True), math.prod(grid)
+    if values.shape == grid or values.size == length == max(values.shape, default=1):
+        return values.reshape(length)
+    if values.shape[:-1] in (grid, (length,)):
+        return values.reshape(length, -1)
+    raise ValueError(f"{source} holds {describe(values.shape)} values, but A calls for {length} rows")
+
+
+def _read_gamma(source: str) -> Any:
+    from .files.arrays import read_matrix
+    from .files.paths import split_source
+
+    if not split_source(source)[0].exists():
+        raise ValueError(f"--gamma must be {', '.join(options.PENALTIES)} or a file, not {source!r}")
+    return read_matrix(source)
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+([x×,]\d+)*", text):
+        raise ArgumentTypeError(f"write the sizes as in 64x64, not {text!r}")
+    return tuple(map(int, re.findall(r"\d+", text)))
