@@ -1,0 +1,252 @@
+"""Parallel and fan beam, and what all beams have in common."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...backend.vectors import Array, dot
+from ..base import InPlaceOperator, checked_shape
+from ..transforms import Transform
+from .geometry import Trusted, checked_angles, checked_length, checked_number
+from .planar import backproject_slice, for_each_slice, project_slice
+from .rays import Fan, bundles_by_turn
+from .symbol import plane_symbol
+
+
+class Beam(InPlaceOperator):
+    """Line integrals through an image or a volume, by Joseph's method.
+
+    Attributes
+    ----------
+    radians : ndarray
+        The angle of each view.
+    settings : dict
+        The constructor's other arguments, with the defaults filled in. Each is also an attribute.
+    fan : Fan
+        The rays of a view, in pixels.
+    """
+
+    detectors: Any
+    center: Any
+    detector_spacing: Any
+    source_distance = math.inf
+    detector_distance = 0.0
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        radians: Array,
+        detectors: Any,
+        center: float | None,
+        pixel_size: float,
+        detector_spacing: float,
+    ) -> None:
+        shape = checked_shape(shape)
+        if len(shape) not in (2, 3):
+            raise ValueError(f"shape must be (y, x) or (slices, y, x), not {shape}")
+        if np.ndim(detectors):
+            raise ValueError(f"detectors must be the number of columns, not {detectors!r}")
+        (self.detectors,) = checked_shape(detectors, "detectors")
+        super().__init__(shape, (len(radians), *shape[:-2], self.detectors))
+        self.radians = radians
+        self.center = (self.detectors - 1) / 2 if center is None else checked_number("center", center)
+        self.pixel_size = checked_length("pixel_size", pixel_size)
+        self.detector_spacing = checked_length("detector_spacing", detector_spacing)
+        pitch = self.detector_spacing / self.magnification / self.pixel_size
+        self.fan = Fan(self.center, pitch, self.pixel_size / self.source_distance)
+        self._check_rays()
+        self._turns = bundles_by_turn(radians, self.detectors, self.fan)
+
+    def _radius(self) -> float:
+        """How many pixels from the axis the interpolated image reaches."""
+        return math.hypot(self.domain_shape[-2] + 1, self.domain_shape[-1] + 1) / 2
+
+    def _check_rays(self) -> None:
+        radius = self._radius()
+        if radius * self.fan.divergence >= 1:
+            raise ValueError(
+                f"source_distance is {self.source_distance:g}, which puts the source inside the grid, whose "
+                f"corners are {radius * self.pixel_size:.4g} from the axis; is pixel_size in the same unit?"
+            )
+        if not 1 / 256 <= self.fan.pitch <= 256:
+            raise ValueError(
+                f"the rays pass the axis {self.fan.pitch:.3g} pixels apart; "
+                "are detector_spacing, pixel_size and the distances in the same unit?"
+            )
+        nearest = max(-self.center, self.center - (self.detectors - 1), 0) * self.fan.pitch
+        if nearest / math.hypot(1, nearest * self.fan.divergence) >= radius:
+            raise ValueError(
+                f"no ray meets the grid with the axis at column {self.center:g}; "
+                f"center counts the detector's columns, from 0 to {self.detectors - 1}"
+            )
+
+    @property
+    def magnification(self) -> float:
+        """How much larger something at the axis appears on the detector."""
+        return 1 + self.detector_distance / self.source_distance
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = ["detectors", "center", "pixel_size", "detector_spacing"]
+        names += ["source_distance", "detector_distance"] if self.fan.divergence else []
+        return {"shape": self.domain_shape} | {name: getattr(self, name) for name in names}
+
+    def replace(self, *, views: Any = slice(None), **changes: Any) -> Self:
+        """The same beam with other constructor arguments, or with only the `views` that an index picks.
+
+        The detector stays as it is, so a coarser grid needs only `shape` and `pixel_size`.
+        """
+        if "degrees" not in changes and "radians" not in changes:
+            changes["radians"] = Trusted(np.atleast_1d(self.radians[views]))
+        return type(self)(**(self.settings | changes))
+
+    def slab(self, start: int, stop: int) -> tuple[Self, slice]:
+        """The beam for the slices from `start` up to `stop`, and the rows of the scan that it maps to."""
+        self._check_slab(start, stop)
+        return self.replace(shape=(stop - start, *self.domain_shape[1:])), slice(start, stop)
+
+    def _check_slab(self, start: int, stop: int) -> None:
+        if len(self.domain_shape) != 3 or not 0 <= start < stop <= self.domain_shape[0]:
+            raise ValueError(f"a grid of shape {self.domain_shape} has no slices {start} to {stop}")
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._by_parts(self._project, out, x, scale, keep)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._by_parts(self._backproject, out, y, scale, keep)
+
+    def _by_parts(
+        self, product: Callable[..., None], out: Array, x: Array, scale: float, keep: float
+    ) -> float:
+        """The kernels are real, so complex vectors take two products."""
+        factors = float(scale) * self.pixel_size, float(keep)
+        x = np.ascontiguousarray(x, out.dtype)
+        if out.dtype.kind != "c":
+            product(out, x, *factors)
+        else:
+            for target, source in (out.real, x.real), (out.imag, x.imag):
+                part = target.copy()
+                product(part, source.copy(), *factors)
+                target[:] = part
+        return dot(out, out)
+
+    def _project(self, out: Array, x: Array, scale: float, keep: float) -> None:
+        self._by_slices(project_slice, self._sinograms(out), self._images(x), scale, keep)
+
+    def _backproject(self, out: Array, y: Array, scale: float, keep: float) -> None:
+        self._by_slices(backproject_slice, self._images(out), self._sinograms(y), scale, keep)
+
+    def _images(self, x: Array) -> Array:
+        return x.reshape(self.domain_shape).reshape(-1, *self.domain_shape[-2:])
+
+    def _sinograms(self, y: Array) -> Array:
+        return y.reshape(self.range_shape).reshape(len(self.radians), -1, self.detectors).swapaxes(0, 1)
+
+    def _by_slices(self, product: Callable[..., None], out: Array, x: Array, *factors: float) -> None:
+        def run(index: int, work: float) -> None:
+            product(out[index], x[index], self._turns, self.fan, *factors, work)
+
+        for_each_slice(run, len(out), self.cost() / len(out) / 16)
+
+    def cost(self) -> float:
+        """Two multiplications wherever a ray crosses a line of pixels."""
+        return 2.0 * self.shape[1] * len(self.radians) / min(self.fan.pitch, 1)
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        """Roughly the eigenvalues of AᵀA, which fall as one over the in-plane frequency."""
+        if transform.shape != self.domain_shape:
+            return None
+        plane = plane_symbol(transform, self.radians, self.fan) * self._symbol_scale()
+        return np.broadcast_to(plane, self.domain_shape[:-2] + plane.shape)
+
+    def _symbol_scale(self) -> float:
+        return self.pixel_size**2
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
+        return f"<{type(self).__name__} of {len(self.radians)} views: {settings}>"
+
+
+class ParallelBeam(Beam):
+    """Parallel-beam projection of one slice, or of a stack of them.
+
+    The view at angle θ measures line integrals at t = x cos θ + y sin θ, with y up and row 0 at the top.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The grid, (y, x) or (slices, y, x), centred on the rotation axis. The scan is then
+        (angle, column) or (angle, slice, column).
+    degrees, radians : array_like
+        The angle of each view, in any order. Give one of the two.
+    detectors : int
+        The number of detector columns.
+    center : float, optional
+        The axis's column, counted from 0. By default the middle, ``(detectors - 1) / 2``.
+    pixel_size : float
+        The side of a pixel. The image holds attenuation per unit of this length.
+    detector_spacing : float, optional
+        The distance between columns. By default `pixel_size`.
+
+    Examples
+    --------
+    >>> beam = ParallelBeam((2, 2), degrees=[0, 90], detectors=2)
+    >>> (beam @ np.array([1.0, 2.0, 3.0, 4.0])).reshape(beam.range_shape)
+    array([[4., 6.],
+           [7., 3.]])
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        *,
+        degrees: ArrayLike | None = None,
+        radians: ArrayLike | None = None,
+        detectors: int,
+        center: float | None = None,
+        pixel_size: float = 1.0,
+        detector_spacing: float | None = None,
+    ) -> None:
+        spacing = pixel_size if detector_spacing is None else detector_spacing
+        super().__init__(shape, checked_angles(degrees, radians), detectors, center, pixel_size, spacing)
+
+
+class FanBeam(Beam):
+    """Fan-beam projection onto a flat detector, of one slice or of a stack of them.
+
+    At angle 0 the source is below the image's last row, and the columns run from left to right.
+
+    Parameters
+    ----------
+    shape, degrees, radians, detectors, center, pixel_size
+        As for `ParallelBeam`.
+    source_distance, detector_distance : float
+        The distances from the rotation axis to the source and to the detector. The source must be outside
+        the grid. Rays cross the whole grid, so the detector may be a virtual one at distance 0.
+    detector_spacing : float
+        The distance between columns, on the detector.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        *,
+        degrees: ArrayLike | None = None,
+        radians: ArrayLike | None = None,
+        detectors: int,
+        source_distance: float,
+        detector_distance: float,
+        detector_spacing: float,
+        center: float | None = None,
+        pixel_size: float = 1.0,
+    ) -> None:
+        self.source_distance = checked_length("source_distance", source_distance)
+        self.detector_distance = checked_number("detector_distance", detector_distance)
+        if self.detector_distance < 0:
+            raise ValueError(f"detector_distance runs from the axis, and cannot be {detector_distance!r}")
+        super().__init__(
+            shape, checked_angles(degrees, radians), detectors, center, pixel_size, detector_spacing
+        )

@@ -1,0 +1,129 @@
+"""Cone beam."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...backend.vectors import Array
+from ..base import Operator, checked_shape
+from .beam import FanBeam
+from .conical import Elevation, backproject_volume, project_volume
+from .geometry import checked_length, checked_number, checked_pair
+
+
+class ConeBeam(FanBeam):
+    """Cone-beam projection of a volume onto a flat detector, from a circular orbit.
+
+    The scan is (angle, row, column), and the rows run the same way as the slices.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The grid of cubic voxels, (slices, y, x).
+    degrees, radians, source_distance, detector_distance, pixel_size
+        As for `FanBeam`.
+    detectors : tuple of int
+        The detector's (rows, columns).
+    detector_spacing : float or tuple of float
+        The distance between detector pixels, or between (rows, columns).
+    center : tuple of float, optional
+        The (row, column), counted from 0, where the ray that meets the axis at a right angle lands.
+        By default the middle.
+    orbit_slice : float, optional
+        The slice, counted from 0, in whose plane the source circles. By default the middle.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        *,
+        degrees: ArrayLike | None = None,
+        radians: ArrayLike | None = None,
+        detectors: Sequence[int],
+        source_distance: float,
+        detector_distance: float,
+        detector_spacing: float | Sequence[float],
+        center: Sequence[float | None] | None = None,
+        pixel_size: float = 1.0,
+        orbit_slice: float | None = None,
+    ) -> None:
+        shape = checked_shape(shape)
+        if len(shape) != 3:
+            raise ValueError(
+                f"shape must be (slices, y, x) in cone beam, not {shape}; FanBeam takes one slice"
+            )
+        rows, columns = checked_shape(checked_pair("detectors", detectors), "detectors")
+        row, column = (None, None) if center is None else checked_pair("center", center)
+        spacings = detector_spacing if np.ndim(detector_spacing) else (detector_spacing, detector_spacing)
+        row_spacing, column_spacing = checked_pair("detector_spacing", spacings)
+        super().__init__(
+            shape,
+            degrees=degrees,
+            radians=radians,
+            detectors=columns,
+            source_distance=source_distance,
+            detector_distance=detector_distance,
+            detector_spacing=column_spacing,
+            center=column,
+            pixel_size=pixel_size,
+        )
+        Operator.__init__(self, shape, (len(self.radians), rows, columns))
+        self.detectors = rows, columns
+        self.center = (rows - 1) / 2 if row is None else checked_number("center", row), self.center
+        self.detector_spacing = checked_length("detector_spacing", row_spacing), self.detector_spacing
+        middle = (shape[0] - 1) / 2
+        self.orbit_slice = middle if orbit_slice is None else checked_number("orbit_slice", orbit_slice)
+        pitch = self.detector_spacing[0] / self.magnification / self.pixel_size
+        self.elevation = Elevation(rows, self.center[0], pitch, shape[0], self.orbit_slice)
+        self._rows_seeing(0, shape[0])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        # An orbit in the middle stays there when `replace` changes the grid.
+        centred = self.orbit_slice == (self.domain_shape[0] - 1) / 2
+        return super().settings | {"orbit_slice": None if centred else self.orbit_slice}
+
+    def slab(self, start: int, stop: int) -> tuple[Self, slice]:
+        """The beam for the slices from `start` up to `stop`, and the rows of the scan that it maps to.
+
+        Neighbouring slabs share rows; their projections add up to the whole volume's.
+        """
+        self._check_slab(start, stop)
+        rows = self._rows_seeing(start, stop)
+        beam = self.replace(
+            shape=(stop - start, *self.domain_shape[1:]),
+            detectors=(rows.stop - rows.start, self.detectors[1]),
+            center=(self.center[0] - rows.start, self.center[1]),
+            orbit_slice=self.orbit_slice - start,
+        )
+        return beam, rows
+
+    def _rows_seeing(self, start: int, stop: int) -> slice:
+        up = self.elevation
+        nearness = self._radius() * self.fan.divergence
+        heights = np.array([start - 1, stop]) - up.orbit
+        rows = up.center + np.outer(heights, [1 / (1 - nearness), 1 / (1 + nearness)]) / up.pitch
+        first, last = max(math.floor(rows.min()), 0), min(math.ceil(rows.max()), up.rows - 1)
+        if first > last:
+            raise ValueError(
+                f"no ray meets slices {start} to {stop} with the orbit at slice {up.orbit:g} and at row "
+                f"{up.center:g}; center is (row, column), and the rows run from 0 to {up.rows - 1}"
+            )
+        return slice(first, last + 1)
+
+    def _project(self, out: Array, x: Array, scale: float, keep: float) -> None:
+        scan, volume = out.reshape(self.range_shape), x.reshape(self.domain_shape)
+        project_volume(scan, volume, self._turns, self.fan, self.elevation, scale, keep)
+
+    def _backproject(self, out: Array, y: Array, scale: float, keep: float) -> None:
+        volume, scan = out.reshape(self.domain_shape), y.reshape(self.range_shape)
+        backproject_volume(volume, scan, self._turns, self.fan, self.elevation, scale, keep)
+
+    def cost(self) -> float:
+        return 2 * super().cost() / min(self.elevation.pitch, 1)
+
+    def _symbol_scale(self) -> float:
+        return super()._symbol_scale() / self.elevation.pitch

@@ -1,0 +1,145 @@
+"""Projection of slices, in parallel and fan beam."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...backend.compilation import kernel
+from ...backend.threads import run_ranges, threads_for
+from ...backend.vectors import Array
+from .lanes import WIDEST, Pointer, address, aligned_zeros, inlined, moved, padded
+from .rays import Fan, spread_on_line, sum_lines, trace, transfer
+
+# Lines that stay in the cache while every ray crosses them.
+TILE = 32
+
+
+@inlined
+def _trace_bundle(fan: Fan, bundle: Any, size: int, starts: Pointer, slopes: Pointer) -> None:
+    count = bundle.count
+    for ray in range(count):
+        starts[ray], slopes[ray], _ = trace(fan, bundle, ray, size)
+    for ray in range(count, count + WIDEST):
+        starts[ray], slopes[ray] = starts[count - 1], slopes[count - 1]
+
+
+@kernel
+def _project(
+    sinogram: Array,
+    lines: Array,
+    size: int,
+    bundles: Array,
+    fan: Fan,
+    scale: float,
+    keep: float,
+    scratch: Array,
+) -> None:
+    depth, stride = lines.shape
+    starts, slopes, totals = address(scratch[0]), address(scratch[1]), address(scratch[2:])
+    room = scratch.shape[1]
+    for leader in range(0, len(bundles), len(scratch) - 2):
+        members = min(len(scratch) - 2, len(bundles) - leader)
+        for entry in range(members * room):
+            totals[entry] = 0
+        for top in range(0, depth, TILE):
+            tile = moved(address(lines), top * stride), stride, min(TILE, depth - top)
+            for member in range(members):
+                bundle = bundles[leader + member]
+                _trace_bundle(fan, bundle, size, starts, slopes)
+                rays = starts, slopes, bundle.count
+                sum_lines(moved(totals, member * room), rays, tile, size, (depth - 1) / 2 - top)
+        for member in range(members):
+            bundle = bundles[leader + member]
+            for ray in range(bundle.count):
+                length = math.sqrt(1 + trace(fan, bundle, ray, size)[1] ** 2)
+                kept = keep * sinogram[bundle.index, bundle.first + ray] if keep else 0.0
+                sinogram[bundle.index, bundle.first + ray] = (
+                    scale * length * totals[member * room + ray] + kept
+                )
+
+
+@kernel
+def _backproject(
+    lines: Array, size: int, height: float, sinogram: Array, bundles: Array, fan: Fan, scratch: Array
+) -> None:
+    depth, stride = lines.shape
+    starts, slopes = address(scratch[0]), address(scratch[1])
+    values, spare = address(scratch[2]), (address(scratch[3]), address(scratch[4]))
+    for top in range(0, depth, TILE):
+        for bundle in bundles:
+            cos, sin, count = bundle.cos, bundle.sin, bundle.count
+            _trace_bundle(fan, bundle, size, starts, slopes)
+            measured = moved(address(sinogram[bundle.index]), bundle.first)
+            for ray in range(count):
+                values[ray] = measured[ray] * np.sqrt(np.float32(1) + slopes[ray] * slopes[ray])
+            densest = min(trace(fan, bundle, 0, size)[2], trace(fan, bundle, count - 1, size)[2]) ** 2
+            middle, left = fan.center - bundle.first, -(size + 1) / 2
+            for line in range(top, min(top + TILE, depth)):
+                level = height - line
+                across = (left * cos + level * sin) / fan.pitch
+                away, tilt = 1 + fan.divergence * (level * cos - left * sin), -fan.divergence * sin
+                inverse = cos / fan.pitch + middle * tilt, across + middle * away, tilt, away
+                gap = fan.pitch * densest * (cos + level * fan.divergence)
+                pixels = moved(address(lines), line * stride)
+                spread_on_line(pixels, size, level, (starts, slopes, count), values, gap, inverse, spare)
+
+
+def blank_lines(count: int, size: int, dtype: np.dtype[Any]) -> Array:
+    """Lines with zeros between them, an odd number of vectors apart so that they share no cache set."""
+    return aligned_zeros((count, padded(size + 2) | WIDEST), dtype, margin=size)
+
+
+def for_each_slice(task: Callable[[int, float], None], slices: int, work: float) -> None:
+    """Run ``task(slice, work_to_share)``: whole slices side by side, then the rest shared among threads."""
+    whole = slices - slices % threads_for(slices * work)
+
+    def run(start: int, stop: int) -> None:
+        for index in range(start, stop):
+            task(index, 0.0)
+
+    run_ranges(run, whole, slices * work)
+    for index in range(whole, slices):
+        task(index, work)
+
+
+def project_slice(
+    sinogram: Array, image: Array, turns: dict[int, Array], fan: Fan, scale: float, keep: float, work: float
+) -> None:
+    """Set ``sinogram = scale * A image + keep * sinogram``, with lengths in pixels."""
+    turned = {}
+    for turn in turns:
+        source = np.rot90(image, turn)
+        lines = blank_lines(*source.shape, image.dtype)
+        transfer(lines[:, : source.shape[1]], source, 1.0, 0.0)
+        turned[turn] = lines, source.shape[1]
+    threads = threads_for(work)
+
+    def run(thread: int, _: int) -> None:
+        scratch = aligned_zeros((2 + 16, padded(sinogram.shape[1]) + WIDEST), image.dtype)
+        for turn, bundles in turns.items():
+            _project(sinogram, *turned[turn], bundles[thread::threads].copy(), fan, scale, keep, scratch)
+
+    run_ranges(run, threads, work)
+
+
+def backproject_slice(
+    image: Array, sinogram: Array, turns: dict[int, Array], fan: Fan, scale: float, keep: float, work: float
+) -> None:
+    """Set ``image = scale * Aᵀ sinogram + keep * image``, with lengths in pixels."""
+    columns = sinogram.shape[1]
+    for turn, bundles in turns.items():
+        target = np.rot90(image, turn)
+
+        def run(
+            top: int, bottom: int, target: Array = target, bundles: Array = bundles, keep: float = keep
+        ) -> None:
+            depth, size = target.shape
+            lines = blank_lines(bottom - top, size, image.dtype)
+            scratch = aligned_zeros((5, padded(max(columns, size)) + WIDEST), image.dtype, margin=columns)
+            _backproject(lines, size, (depth - 1) / 2 - top, sinogram, bundles, fan, scratch)
+            transfer(target[top:bottom], lines[:, :size], scale, keep)
+
+        run_ranges(run, len(target), work * len(bundles) / len(sinogram))
+        keep = 1.0

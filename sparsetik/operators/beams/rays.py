@@ -1,0 +1,185 @@
+"""The ray logic that all beams share: Joseph's method, a vector of rays or of pixels at a time.
+
+The image is turned by quarter turns until a ray runs within 45° of straight up. The ray then crosses each
+line of pixels once, and takes the linear interpolation of that line at the crossing. A *bundle* is the run
+of one view's detector columns that need the same turn.
+
+Lengths are in pixels. A line lies at `height` above the image's middle. Along it, the pixels are at positions
+1 to `size`, with a zero on either side, and a ray crosses at ``start + height * slope``. The adjoint rounds
+that position as the forward product does, so both have the same weights even in single precision.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...backend.compilation import kernel
+from ...backend.vectors import Array
+from .lanes import (
+    Lanes,
+    Pointer,
+    absolute,
+    at_least,
+    at_most,
+    counting,
+    filled,
+    floor,
+    fused,
+    inlined,
+    load,
+    moved,
+    store,
+    take,
+    width,
+)
+
+BUNDLE = np.dtype(
+    [("index", np.intp), ("first", np.intp), ("count", np.intp), ("cos", float), ("sin", float)]
+)
+
+
+class Fan(NamedTuple):
+    """The rays of any one view, in pixels."""
+
+    center: float  # The rotation axis's detector column.
+    pitch: float  # The distance between rays as they pass the axis.
+    divergence: float  # One over the source's distance; 0 in parallel beam.
+
+
+def bundles_by_turn(radians: Array, columns: int, fan: Fan) -> dict[int, Array]:
+    """The bundles, in order of angle, for each number of anticlockwise quarter turns of the image."""
+    quarter = np.pi / 2
+    nearest = np.rint(radians / quarter)
+    tilts = np.arctan((np.arange(columns) - fan.center) * fan.pitch * fan.divergence)
+    inner_edges = np.searchsorted(tilts, (radians - nearest * quarter)[:, None] + [-quarter / 2, quarter / 2])
+    edges = np.column_stack([np.zeros(len(radians), int), inner_edges, np.full(len(radians), columns)])
+    quarters = nearest[:, None] + [1, 0, -1]
+    angles = radians[:, None] - quarters * quarter
+    table = np.empty(angles.shape, BUNDLE)
+    table["index"] = np.arange(len(radians))[:, None]
+    table["first"], table["count"] = edges[:, :-1], np.diff(edges)
+    table["cos"], table["sin"] = np.cos(angles), np.sin(angles)
+    masks = {turn: (-quarters % 4 == turn) & (table["count"] > 0) for turn in range(4)}
+    return {turn: table[mask][np.argsort(angles[mask])] for turn, mask in masks.items() if mask.any()}
+
+
+@inlined
+def trace(fan: Fan, bundle: Any, ray: int, size: int) -> tuple[float, float, float]:
+    """The start and slope of a bundle's ray, and the depth along the view that it gains with each line."""
+    offset = (bundle.first + ray - fan.center) * fan.pitch
+    tilt = offset * fan.divergence
+    depth = 1 / (bundle.cos + tilt * bundle.sin)
+    return offset * depth + (size + 1) / 2, (tilt * bundle.cos - bundle.sin) * depth, depth
+
+
+@inlined
+def interpolate(line: Pointer, size: int, position: Lanes, reach: int) -> Lanes:
+    """The line's values at rising positions, which span less than ``reach - 2``."""
+    inside = at_most(at_least(position, 0), size + 1)
+    whole = floor(inside)
+    left = take(line, whole, -1, reach)
+    return fused(take(line, whole, 0, reach) - left, inside - whole, left)
+
+
+@inlined
+def sum_lines(
+    totals: Pointer,
+    rays: tuple[Pointer, Pointer, int],
+    lines: tuple[Pointer, int, int],
+    size: int,
+    height: float,
+) -> None:
+    """Add to each ray's total its values on several lines, of which the first is at `height`.
+
+    `rays` are (starts, slopes, count), filled to whole vectors. `lines` are (first pixel, stride, count).
+    """
+    starts, slopes, count = rays
+    pixels, stride, depth = lines
+    lanes, bottom = width(totals), height - (depth - 1)
+    for ray in range(0, count, lanes):
+        last = ray + lanes - 1
+        low_above, low_below = starts[ray] + height * slopes[ray], starts[ray] + bottom * slopes[ray]
+        high_above, high_below = starts[last] + height * slopes[last], starts[last] + bottom * slopes[last]
+        if max(high_above, high_below) <= 0 or min(low_above, low_below) >= size + 1:
+            continue
+        reach = int(min(max(high_above - low_above, high_below - low_below), size)) + 3
+        start, slope, total = load(starts, ray), load(slopes, ray), load(totals, ray)
+        level = filled(totals, height)
+        for line in range(depth):
+            total = total + interpolate(moved(pixels, line * stride), size, fused(slope, level, start), reach)
+            level = level - 1
+        store(totals, ray, total)
+
+
+@inlined
+def _collect(
+    line: Pointer, span: tuple[int, int], rays: tuple[Pointer, Pointer, Pointer], taps: int, reach: int
+) -> None:
+    positions, values, firsts = rays
+    here = counting(line) + (span[0] + 1)
+    for pixel in range(span[0], span[1], width(line)):
+        first, total = load(firsts, pixel), load(line, pixel)
+        for tap in range(taps):
+            distance = absolute(take(positions, first, tap, reach) - here)
+            weight = at_least(filled(line, 1) - distance, 0)
+            total = fused(weight, take(values, first, tap, reach), total)
+        store(line, pixel, total)
+        here = here + width(line)
+
+
+@inlined
+def spread_on_line(
+    line: Pointer,
+    size: int,
+    height: float,
+    rays: tuple[Pointer, Pointer, int],
+    values: Pointer,
+    gap: float,
+    inverse: tuple[float, float, float, float],
+    scratch: tuple[Pointer, Pointer],
+) -> None:
+    """Add the rays' values to a line: the adjoint of `sum_lines`, but for rubbish past the line's end.
+
+    Each pixel collects from the few rays that pass within one pixel of it. They cross at least `gap` apart,
+    and the one that crosses at p is number (a p + b) / (c p + d), for `inverse` = (a, b, c, d).
+    `scratch` has room for the rays and for the line.
+    """
+    starts, slopes, count = rays
+    positions, firsts = scratch
+    lanes = width(line)
+    low, high = starts[0] + height * slopes[0], starts[count - 1] + height * slopes[count - 1]
+    if gap <= 0 or high <= 0 or low >= size + 1:
+        return
+    for ray in range(0, count, lanes):
+        store(positions, ray, fused(load(slopes, ray), height, load(starts, ray)))
+    span = int(max(low - 1, 0)) // lanes * lanes, int(min(high + 1, size))
+    density = min(1 / gap, count)
+    taps = min(math.ceil(2 * density - 1e-12), count)
+    reach = min(int((lanes - 1) * density) + taps + 1, count)
+    # A pass of its own, as one long chain of dependent steps would stall the processor.
+    before = counting(line) + span[0]
+    for pixel in range(span[0], span[1], lanes):
+        passed = fused(before, inverse[0], inverse[1]) / fused(before, inverse[2], inverse[3])
+        store(firsts, pixel, at_most(at_least(floor(passed) + 1, 0), count - taps))
+        before = before + lanes
+    crossings = positions, values, firsts
+    # Constants let the compiler unroll the two usual cases.
+    if taps == 2 and reach < 2 * lanes - 1:
+        _collect(line, span, crossings, 2, 0)
+    elif taps == 3 and reach < 2 * lanes - 1:
+        _collect(line, span, crossings, 3, 0)
+    else:
+        _collect(line, span, crossings, taps, reach)
+
+
+@kernel
+def transfer(target: Array, source: Array, scale: float, keep: float) -> None:
+    """Set ``target = scale * source + keep * target``, in strips, as either matrix may be transposed."""
+    rows, columns = target.shape
+    for left in range(0, columns, 8):
+        right = min(left + 8, columns)
+        for row in range(rows):
+            for column in range(np.uintp(left), np.uintp(right)):
+                kept = keep * target[row, column] if keep else 0.0
+                target[row, column] = scale * source[row, column] + kept

@@ -1,0 +1,68 @@
+"""Objects whose line integrals are known in closed form, with the geometry written out afresh."""
+
+import numpy as np
+
+# Balls as (x, y, z, radius, attenuation), in units of the object's radius.
+BALLS = np.array(
+    [
+        [0.0, 0.0, 0.0, 0.9, 1.0],
+        [0.35, 0.2, 0.1, 0.25, 0.8],
+        [-0.4, 0.3, -0.15, 0.15, -0.6],
+        [-0.1, -0.5, 0.0, 0.2, 0.5],
+        [0.5, -0.35, 0.05, 0.08, 1.5],
+    ]
+)
+
+
+def rays(beam):
+    """A point on each ray and its unit direction, shaped (3, angle, row, column)."""
+    cone = np.ndim(beam.detectors) == 1
+    rows, columns = beam.detectors if cone else (1, beam.detectors)
+    row, column = beam.center if cone else (0, beam.center)
+    row_spacing, spacing = np.broadcast_to(beam.detector_spacing, 2)
+    angle, v, u = np.meshgrid(
+        beam.radians,
+        (np.arange(rows) - row) * row_spacing,
+        (np.arange(columns) - column) * spacing,
+        indexing="ij",
+    )
+    ahead = np.array([-np.sin(angle), np.cos(angle), 0 * angle])
+    target = np.array([u * np.cos(angle), u * np.sin(angle), v]) + beam.detector_distance * ahead
+    direction = ahead if np.isinf(beam.source_distance) else target + beam.source_distance * ahead
+    return target, direction / np.linalg.norm(direction, axis=0)
+
+
+def grid(beam):
+    """The pixels' (x, y, z), shaped (3, slice, y, x)."""
+    shape = (1, *beam.domain_shape)[-3:]
+    z, y, x = np.meshgrid(*(np.arange(size) - (size - 1) / 2 for size in shape), indexing="ij")
+    return np.array([x, -y, z]) * beam.pixel_size
+
+
+def _squared_misses(beam, point):
+    start, direction = rays(beam)
+    return np.sum(np.cross(np.reshape(point, (3, 1, 1, 1)) - start, direction, axis=0) ** 2, axis=0)
+
+
+def _squared_distances(beam, point):
+    return np.sum((grid(beam) - np.reshape(point, (3, 1, 1, 1))) ** 2, axis=0)
+
+
+def gaussian(beam, point, sigma):
+    """A Gaussian's image and its scan."""
+    image = np.exp(-_squared_distances(beam, point) / (2 * sigma**2))
+    scan = sigma * np.sqrt(2 * np.pi) * np.exp(-_squared_misses(beam, point) / (2 * sigma**2))
+    return image.reshape(beam.domain_shape), scan.reshape(beam.range_shape)
+
+
+def balls(beam, size, table=BALLS):
+    """The image and the scan of overlapping balls, scaled by `size`."""
+    image = scan = 0
+    for *point, radius, value in table * [size, size, size, size, 1]:
+        image = image + value * (_squared_distances(beam, point) < radius**2)
+        scan = scan + 2 * value * np.sqrt(np.maximum(radius**2 - _squared_misses(beam, point), 0))
+    return image.reshape(beam.domain_shape), scan.reshape(beam.range_shape)
+
+
+def error(x, truth):
+    return np.linalg.norm(np.ravel(x) - np.ravel(truth)) / np.linalg.norm(truth)
