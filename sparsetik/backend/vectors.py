@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import DTypeLike, NDArray
 
 from .compilation import kernel
@@ -59,6 +60,11 @@ def dot(x: Array, y: Array) -> float:
 def norm(x: Array) -> float:
     """‖x‖."""
     return math.sqrt(dot(x, x))
+
+
+def safe_norm(x: Array) -> float:
+    """‖x‖ where the squares could overflow or vanish; slower than `norm`, and never compiled."""
+    return float(scipy.linalg.norm(x.ravel("K"), check_finite=False))
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
-from ..backend.vectors import Array, combine, working_dtype
+from ..backend.vectors import Array, combine, random_signs, safe_norm, working_dtype
 from .transforms import Transform
 
 Shape = tuple[int, ...]
@@ -21,6 +21,18 @@ class Alternation(NamedTuple):
 
     forward: Product
     adjoint: Product
+
+
+class Embedding(NamedTuple):
+    """A convolution as part of a periodic one.
+
+    The operator's input and output fill the leading corner of `torus`, where it multiplies by `response`.
+    Unless `exact`, that holds only away from the edges.
+    """
+
+    torus: Transform
+    response: Array
+    exact: bool
 
 
 class Operator(LinearOperator):
@@ -76,12 +88,20 @@ class Operator(LinearOperator):
         """The operator AᴴA."""
         return _Gram(self)
 
+    def with_scaled_rows(self, factors: Array) -> "Operator":
+        """The operator diag(factors) A."""
+        return _ScaledRows(self, factors)
+
     def gram_symbol(self, transform: Transform) -> Array | None:
         """The eigenvalues of AᴴA in `transform`: exact in ``self.transform``, otherwise an approximation."""
         return None
 
     def eigenvalues(self) -> Array | None:
         """The eigenvalues of A itself, if ``self.transform`` diagonalises it."""
+        return None
+
+    def embedding(self) -> Embedding | None:
+        """The periodic convolution of which this operator is a part."""
         return None
 
     def null_space(self) -> Array | None:
@@ -91,6 +111,11 @@ class Operator(LinearOperator):
     def cost(self) -> float:
         """Roughly, the multiplications in one product."""
         return 20.0 * sum(self.shape)
+
+    def magnitude(self) -> float:
+        """Roughly, the root mean square of the columns' norms."""
+        signs = random_signs(np.random.default_rng(0), self.shape[1], np.float64)
+        return safe_norm(self.forward(signs.astype(self.least_dtype))) / math.sqrt(self.shape[1])
 
     def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
         """The matrix, from one product for each row or column, whichever are fewer."""
@@ -153,6 +178,32 @@ class _Gram(Operator):
         return self._operator.backward(self._operator.forward(x))
 
     backward = forward
+
+
+class _ScaledRows(Operator):
+    """Its symbols are those for the mean weight, which serve a preconditioner but are not exact."""
+
+    def __init__(self, operator: Operator, factors: Array) -> None:
+        super().__init__(operator.domain_shape, operator.range_shape, operator.least_dtype)
+        self._operator, self._factors = operator, factors
+        self._mean_weight = safe_norm(factors) ** 2 / factors.size
+
+    def forward(self, x: Array) -> Array:
+        return np.multiply(self._operator.forward(x), self._factors, dtype=x.dtype)
+
+    def backward(self, y: Array) -> Array:
+        return self._operator.backward(np.multiply(y, self._factors, dtype=y.dtype))
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        symbol = self._operator.gram_symbol(transform)
+        return None if symbol is None else symbol * self._mean_weight
+
+    def embedding(self) -> Embedding | None:
+        inner = self._operator.embedding()
+        return inner and inner._replace(response=inner.response * math.sqrt(self._mean_weight))
+
+    def cost(self) -> float:
+        return self._operator.cost()
 
 
 def checked_shape(shape: int | Sequence[int], name: str = "shape") -> Shape:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import scipy.fft
+from numpy.typing import DTypeLike
 
 from ..backend.threads import threads_for
 from ..backend.vectors import Array
@@ -14,6 +15,11 @@ from ..backend.vectors import Array
 def fft_workers(size: int) -> int:
     """Threads for a transform of `size` entries."""
     return threads_for(6 * size)
+
+
+def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """The index of an array's leading block of this shape."""
+    return tuple(slice(size) for size in shape)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,14 @@ class Transform:
     kind: Literal["fourier", "cosine"]
     shape: tuple[int, ...]
 
+    def padded(self, x: Array) -> Array:
+        """An array of this shape with x in its leading corner, and zeros elsewhere."""
+        out = np.empty(self.shape, x.dtype)
+        out[corner(x.shape)] = x
+        for axis, size in enumerate(x.shape):
+            out[(*corner(x.shape[:axis]), slice(size, None))] = 0
+        return out
+
     def forward(self, x: Array) -> Array:
         """The coefficients of a flat real vector."""
         transform = scipy.fft.rfftn if self.kind == "fourier" else scipy.fft.dctn
@@ -36,6 +50,24 @@ class Transform:
         transform = scipy.fft.irfftn if self.kind == "fourier" else scipy.fft.idctn
         workers = fft_workers(math.prod(self.shape))
         return transform(coefficients, s=self.shape, norm="ortho", workers=workers, overwrite_x=True).ravel()
+
+    def forward_stack(self, stack: Array, dtype: DTypeLike | None = None) -> Array:
+        """The Fourier coefficients of each array along axis 0, computed in `dtype`."""
+        axes = range(1, stack.ndim)
+        stack = np.ascontiguousarray(stack, dtype)
+        return (
+            scipy.fft.rfftn(stack, axes=axes, norm="ortho", workers=fft_workers(stack.size))
+            if axes
+            else stack
+        )
+
+    def inverse_stack(self, stack: Array) -> Array:
+        """The inverse of `forward_stack`."""
+        axes = range(1, stack.ndim)
+        workers = fft_workers(stack.size)
+        return (
+            scipy.fft.irfftn(stack, self.shape, axes, norm="ortho", workers=workers) if axes else stack.real
+        )
 
     def filter(self, x: Array, gains: Array) -> Array:
         """Multiply each of x's coefficients by its gain."""

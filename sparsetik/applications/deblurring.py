@@ -1,0 +1,176 @@
+"""Deblurring of signals, images and volumes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..backend.vectors import Array, working_dtype
+from ..operators.base import Shape, check_finite
+from ..operators.blur import Blur, checked_psf
+from ..operators.differences import Gradient
+from ..problem import inputs
+from ..problem.problem import Problem, summarise
+from ..problem.result import Result
+
+
+class _Layout:
+    """Converts between arrays shaped like the image and columns, one for each channel that is deblurred."""
+
+    def __init__(self, shape: Shape, psf_shape: Shape, channel_axis: int | None, alpha: bool | None) -> None:
+        if channel_axis is None and len(shape) == 3 and len(psf_shape) == 2 and shape[2] in (3, 4):
+            channel_axis = -1
+        if len(shape) != len(psf_shape) + (channel_axis is not None):
+            raise ValueError(
+                f"the image has shape {shape} and the psf {psf_shape}: the psf needs one dimension for each of "
+                "the image's, apart from channel_axis"
+            )
+        self.shape = shape
+        self.axis = (
+            None
+            if channel_axis is None
+            else np.lib.array_utils.normalize_axis_index(channel_axis, len(shape))
+        )
+        self.frame = tuple(size for axis, size in enumerate(shape) if axis != self.axis)
+        channels = 1 if self.axis is None else shape[self.axis]
+        if alpha and channels == 1:
+            raise ValueError("alpha=True needs an image with at least two channels")
+        self.channels = channels - (channels == 4 and len(psf_shape) == 2 if alpha is None else alpha)
+
+    def view(self, image: Array) -> Array:
+        """The channels that are deblurred, along the first axis."""
+        return image[None] if self.axis is None else np.moveaxis(image, self.axis, 0)[: self.channels]
+
+    def planes(self, name: str, values: Any) -> Array:
+        """An array shaped like the image, the frame or a scalar, with its channels on the first axis."""
+        array = inputs.numeric(name, values)
+        if array.shape == self.shape:
+            return self.view(array)
+        if array.shape not in (self.frame, ()):
+            allowed = " or ".join(map(str, dict.fromkeys((self.frame, self.shape))))
+            raise ValueError(f"{name} has shape {array.shape}, but must be a scalar or of shape {allowed}")
+        return np.broadcast_to(array, (1, *self.frame))
+
+
+def _columns(planes: Array) -> Array:
+    return planes.reshape(len(planes), -1).T
+
+
+def _weights(layout: _Layout, image: Any, mask: Any, weights: Any) -> Array | None:
+    """Weights as planes, zero where a pixel is bad."""
+    combined = None if weights is None else layout.planes("weights", weights)
+    for bad in (mask, np.ma.getmaskarray(image) if np.ma.is_masked(image) else None):
+        if bad is not None:
+            good = layout.planes("mask", bad) == 0
+            combined = good if combined is None else combined * good
+    return combined[:1] if combined is not None and (combined == combined[:1]).all() else combined
+
+
+def deblur(
+    image: Any,
+    psf: Any,
+    lam: float | str = "auto",
+    *,
+    boundary: str = "unknown",
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    mask: Any = None,
+    gamma: Any = None,
+    weights: Any = None,
+    prior: Any = None,
+    x0: Any = None,
+    rtol: float | None = None,
+    check_adjoint: bool = True,
+    seed: int = 0,
+    **options: Any,
+) -> Result:
+    """Undo a known blur: minimise ‖psf ∗ x − image‖² + λ² ‖∇x‖².
+
+    Parameters
+    ----------
+    image : array
+        A signal, image or volume. `x` has its shape and units; it is float32 if the image is, else float64.
+    psf : array
+        The point-spread function, centred on index ``shape // 2``. It is scaled to sum 1.
+    lam : float or str
+        λ or its rule, as in `solve`. All channels share one.
+    boundary : {"unknown", "reflect", "periodic", "zero"}
+        "unknown" estimates the scene beyond the frame, and the others assume it.
+    channel_axis : int, optional
+        An axis along which slices are deblurred separately. With a 2-D PSF, a last axis of 3 or 4 is one.
+    alpha : bool, optional
+        Whether the last channel is opacity, to be kept as it is. By default it is if a 2-D image has four.
+    mask : array, optional
+        True where a pixel is bad. Such pixels may be NaN, and are filled in.
+    gamma : operator, optional
+        Γ on ``Blur(psf, frame, boundary).domain_shape``; by default the `Gradient`.
+    weights, prior, x0 : array, optional
+        As in `solve`, shaped like the image or like one channel.
+    rtol : float, optional
+        By default 1e-3.
+    check_adjoint, seed, **options
+        As in `solve`. A callback's x is one channel's frame.
+
+    Returns
+    -------
+    Result
+        With several channels, `history` is a tuple with one for each.
+
+    Examples
+    --------
+    >>> deblur(np.full((40, 40), 200, np.uint8), np.ones((5, 5))).x[0, :3].round(2)
+    array([200., 200., 200.])
+    """
+    pixels, kernel = inputs.numeric("image", image), checked_psf(psf)
+    if kernel.sum() <= 1e-12 * np.abs(kernel).sum():
+        raise ValueError(
+            f"the psf must have a positive sum, to be scaled to 1, but its sum is {kernel.sum():g}"
+        )
+    layout = _Layout(pixels.shape, kernel.shape, channel_axis, alpha)
+    blur = Blur(kernel / kernel.sum(), layout.frame, boundary)
+    dtype = working_dtype(pixels.dtype)
+    planes, plane_weights = layout.planes("image", pixels), _weights(layout, image, mask, weights)
+    if not np.isfinite(planes).all():
+        counted = np.zeros(pixels.shape, bool)
+        layout.view(counted)[...] = True if plane_weights is None else plane_weights != 0
+        check_finite("image", np.where(counted, pixels, 0), "; pass mask= to leave bad pixels out")
+
+    def on_domain(name: str, values: Any) -> Array | None:
+        if values is None:
+            return None
+        margins = [
+            (part.start, size - part.stop) for part, size in zip(blur.frame, blur.domain_shape, strict=True)
+        ]
+        return _columns(np.pad(layout.planes(name, values), [(0, 0), *margins], "edge")).astype(
+            dtype, casting="same_kind"
+        )
+
+    def framed(x: Array) -> Array:
+        return x.reshape(blur.domain_shape)[blur.frame]
+
+    problem = Problem(
+        blur,
+        gamma=Gradient(blur.domain_shape) if gamma is None else gamma,
+        weights=None if plane_weights is None else _columns(plane_weights),
+        check_adjoint=check_adjoint,
+        seed=seed,
+    )
+    request = inputs.checked_request(
+        lam, dtype, blur.shape[1], rtol=1e-3 if rtol is None else rtol, **options
+    )
+    request.present = framed
+    outcomes = problem.solve_each(
+        _columns(planes).astype(dtype, copy=False),
+        request,
+        on_domain("prior", prior),
+        on_domain("x0", x0),
+        one_lam=True,
+    )
+    restored = pixels.astype(dtype)
+    for target, outcome in zip(layout.view(restored), outcomes, strict=True):
+        target[...] = outcome.x
+    histories = tuple(outcome.history for outcome in outcomes)
+    residual_norm = math.hypot(*(outcome.residual_norm for outcome in outcomes))
+    return summarise(
+        outcomes, restored, outcomes[0].lam, residual_norm, histories[0] if layout.axis is None else histories
+    )

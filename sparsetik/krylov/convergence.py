@@ -1,0 +1,111 @@
+"""How far an iterate is from the solution, judged from the scalars that every Krylov method here has."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import eigvalsh_tridiagonal
+
+from ..backend.vectors import Array
+
+#: Applies M ≈ (AᴴA + λ²ΓᴴΓ)⁻¹, Hermitian and positive definite.
+Preconditioner = Callable[[Array], Array]
+
+
+class Step(NamedTuple):
+    """An iterate, which the next step overwrites.
+
+    `error` estimates its relative error. `final` says that it meets the tolerance or, if `error` is still
+    above that, that rounding allows no better.
+    """
+
+    x: Array
+    objective: float
+    error: float
+    final: bool
+
+
+def preconditioned_square(value: float) -> float:
+    """Pass on gᴴ M g, which must be positive."""
+    if not value > 0:
+        raise ValueError(f"the preconditioner is not positive definite: gᴴ M g = {value:.3g}")
+    return value
+
+
+class Gauge:
+    """Estimates the relative error of conjugate-gradient iterates on the normal equations N x = c.
+
+    The error is N⁻¹ times the gradient, so it is at most the gradient over N's least eigenvalue. The
+    gradient is taken after minimal-residual smoothing, which makes this a Gauss–Radau bound. For the
+    eigenvalue there is `floor`, which is certain, and the least Ritz value, which is far sharper but
+    overlooks what the iteration has not met yet. The Ritz value is trusted only if the backward error is
+    small too, and for two steps running.
+    """
+
+    def __init__(self, rtol: float, dtype: DTypeLike, floor: float, preconditioned: bool) -> None:
+        self._rtol, self._floor, self._preconditioned = rtol, floor, preconditioned
+        self._eps = float(np.finfo(np.dtype(dtype)).eps)
+        self._factor: list[float] = []  # The Lanczos matrix's bidiagonal Cholesky factor, in zigzag order.
+        self._least, self._greatest = math.inf, 0.0
+        self._refresh_at = 2
+        self._last_error = math.inf
+        #: The newest iterate's share in the smoothed one.
+        self.share = 1.0
+
+    def _least_singular_value(self) -> float:
+        # This form of the bidiagonal gives small singular values to full relative accuracy.
+        entries = np.array(self._factor[:-1]) / self._greatest
+        middle = len(self._factor) // 2
+        (value,) = eigvalsh_tridiagonal(
+            np.zeros(2 * middle), entries, "i", (middle, middle), check_finite=False, tol=1e-300
+        )
+        return max(abs(float(value)), self._eps**2) * self._greatest
+
+    def judge(
+        self,
+        x: Array,
+        objective: float,
+        *,
+        pivot: float,
+        coupling: float,
+        gradient: float,
+        direction: float,
+        size: float,
+    ) -> Step:
+        """Judge the iterate x of norm `size`.
+
+        `pivot` and `coupling` are the new row of the Cholesky factor. `gradient` is the norm of the
+        gradient in M's inner product, and `direction` the Euclidean norm of the next search direction.
+        """
+        if not math.isfinite(objective + gradient + size):
+            raise FloatingPointError(f"the iteration overflowed in step {len(self._factor) // 2 + 1}")
+        self._factor += (pivot, coupling)
+        self._greatest = max(self._greatest, math.hypot(pivot, coupling))
+        self._least = min(self._least, pivot)
+        self.share = self.share / (self.share + (coupling / pivot) ** 2)
+        if gradient == 0 or size == 0:
+            return Step(x, objective, 0.0, True)
+
+        smoothed = direction * self.share / size
+        residual = math.sqrt(max(objective, 0.0))
+        certain = smoothed / self._floor if self._floor else math.inf
+
+        def estimate() -> float:
+            likely = smoothed / self._least**2
+            if not self._preconditioned and residual:
+                likely = max(likely, min(residual / size, gradient / residual) / self._least)
+            return min(likely, certain)
+
+        # The Ritz value only falls, so a stale one can stop nothing that a fresh one would not.
+        error, steps = estimate(), len(self._factor) // 2
+        if certain > self._rtol and (error <= self._rtol or steps >= self._refresh_at):
+            self._least, self._refresh_at = self._least_singular_value(), 4 * steps
+            error = estimate()
+        met = certain <= self._rtol or max(error, self._last_error) <= self._rtol
+        self._last_error = error
+        # The size of K x, for the stacked K that the iteration works on.
+        image = self._greatest * size * (gradient / (direction * math.sqrt(self.share)))
+        at_rounding = gradient <= self._eps * self._greatest * residual or residual <= self._eps * image
+        return Step(x, objective, error, met or at_rounding)

@@ -1,0 +1,126 @@
+"""Golub–Kahan bidiagonalisation, which LSQR, LSMR, the hybrid method and trace quadrature all read."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend.vectors import Array, dot, norm
+from ..operators.base import Operator
+from .convergence import Preconditioner, preconditioned_square
+
+# A basis is worth storing only if this many vectors fit in this many entries.
+_FEWEST_STORED = 32
+_STORED_ENTRIES = 2**22
+
+
+class Entry(NamedTuple):
+    """Step k of βₖ uₖ = A vₖ₋₁ − αₖ₋₁ uₖ₋₁ and αₖ vₖ = Aᴴ uₖ − βₖ vₖ₋₁.
+
+    `vector` is αₖ vₖ, and the next step overwrites it. α = 0 marks the last step.
+    """
+
+    beta: float
+    alpha: float
+    vector: Array
+
+
+def golub_kahan(
+    operator: Operator,
+    start: Array,
+    preconditioner: Preconditioner | None = None,
+    orthogonalise: Callable[[Array, float], float] | None = None,
+) -> Iterator[Entry]:
+    """Bidiagonalise `operator` from `start`, which is overwritten.
+
+    With a preconditioner M, the v are orthonormal in the inner product of M⁻¹. `orthogonalise` may
+    alter each new vector, given with its norm, and returns the norm that is left.
+    """
+    both_ways = preconditioner is None and orthogonalise is None
+    forward, adjoint = operator.alternation(start.dtype, both_ways=both_ways)
+    # u and p are never normalised: their norms ride along in the next product's scalars.
+    u, p = start, np.zeros(operator.shape[1], start.dtype)
+    beta, alpha = norm(u), math.inf
+    while beta > 0:
+        alpha = math.sqrt(adjoint(u, p, 1 / beta, -beta / alpha))
+        v = p
+        if orthogonalise is not None:
+            alpha = orthogonalise(p, alpha)
+        if preconditioner is not None and alpha > 0:
+            v = preconditioner(p)
+            alpha = math.sqrt(preconditioned_square(dot(p, v)))
+        yield Entry(beta, alpha, v)
+        if alpha == 0:
+            return
+        beta = math.sqrt(forward(v, u, 1 / alpha, -alpha / beta))
+    yield Entry(beta, 0.0, p)
+
+
+class Bidiagonalisation:
+    """A Golub–Kahan process that keeps its bidiagonal matrix and can be read again from the start.
+
+    It stores and reorthogonalises its basis while that is cheap. Reading again is then free; otherwise it
+    repeats the products, and memory stays at two vectors.
+    """
+
+    def __init__(self, operator: Operator, start: Array) -> None:
+        self._operator, self._start = operator, start
+        size = operator.shape[1]
+        affordable = max(_FEWEST_STORED, int(2 * operator.cost() + 2e5) // size)
+        capacity = min(size + 1, affordable, _STORED_ENTRIES // size)
+        stores = size * _FEWEST_STORED <= _STORED_ENTRIES
+        self._basis = np.empty((capacity, size), start.dtype) if stores else None
+        self._negligible = float(np.finfo(start.dtype).eps)
+        self.alphas: list[float] = []
+        self.betas: list[float] = []
+        self._entries = golub_kahan(operator, start.copy(), None, self._orthogonalise if stores else None)
+        self.extend()
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the Krylov space is invariant, so that the projection is exact."""
+        return self.alphas[-1] == 0
+
+    def _orthogonalise(self, vector: Array, length: float) -> float:
+        count = len(self.alphas)
+        if self._basis is None or count == len(self._basis):
+            self._basis = None
+            return length
+        stored = self._basis[:count]
+        for _ in range(2):
+            vector -= (stored @ vector.conj()).conj() @ stored
+            before, length = length, norm(vector)
+            if length > before / 2:
+                break
+        if count == vector.size or length <= self._negligible * max(self.alphas, default=0.0):
+            self._basis[count] = 0
+            return 0.0
+        np.divide(vector, length, out=self._basis[count])
+        return length
+
+    def extend(self) -> Entry:
+        """Take one more step."""
+        entry = next(self._entries)
+        self.betas.append(entry.beta)
+        self.alphas.append(entry.alpha)
+        return entry
+
+    def coefficients(self, steps: int) -> Iterator[Entry]:
+        """α and β for a projection on `steps` vectors, taking any steps that are missing."""
+        for index in range(steps + 1):
+            if index == len(self.alphas):
+                if self.exhausted:
+                    return
+                self.extend()
+            yield Entry(self.betas[index], self.alphas[index], self._start[:0])
+
+    def replay(self) -> Iterator[Entry]:
+        """Every step from the first, and on past those already taken."""
+        if self._basis is None:
+            yield from golub_kahan(self._operator, self._start.copy())
+            return
+        for beta, alpha, vector in zip(self.betas, self.alphas, self._basis, strict=False):
+            yield Entry(beta, alpha, alpha * vector if alpha else np.zeros_like(vector))
+        while not self.exhausted:
+            yield self.extend()

@@ -1,0 +1,74 @@
+"""LSQR (Paige and Saunders) and LSMR (Fong and Saunders)."""
+
+import math
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from ..backend.vectors import Array, advance, combine, scaled
+from .convergence import Gauge, Step
+from .golub_kahan import Entry
+
+
+def rotations(entries: Iterator[Entry], damp: float) -> Iterator[tuple[Entry, float, float, float, float]]:
+    """The QR factorisation of the damped bidiagonal, a column at a time.
+
+    Yields each entry after the first, the new row (ρ, θ) of R, the new right-hand side φ, and the least
+    objective in the Krylov space so far.
+    """
+    phi_bar, rho_bar, _ = next(entries)
+    damped_residual = 0.0
+    for entry in entries:
+        # One rotation removes the damping row, and a second the subdiagonal.
+        rho_damped = math.hypot(rho_bar, damp)
+        damped_residual += (damp / rho_damped * phi_bar) ** 2
+        phi_bar *= rho_bar / rho_damped
+        rho = math.hypot(rho_damped, entry.beta)
+        cosine, sine = rho_damped / rho, entry.beta / rho
+        theta, rho_bar = sine * entry.alpha, -cosine * entry.alpha
+        phi, phi_bar = cosine * phi_bar, sine * phi_bar
+        yield entry, rho, theta, phi, phi_bar**2 + damped_residual
+
+
+def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | None = None) -> Iterator[Step]:
+    """Minimise ‖K y − r‖² + damp² ‖y‖², given the bidiagonalisation of K from r, and yield start + y."""
+    first = next(entries)
+    x = np.zeros_like(first.vector) if start is None else start.copy()
+    if first.alpha == 0:
+        yield Step(x, first.beta**2, 0.0, True)
+        return
+    direction = scaled(first.vector, 1 / first.alpha)
+    for (_, alpha, vector), rho, theta, phi, objective in rotations(chain([first], entries), damp):
+        x_square, direction_square = advance(
+            x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho
+        )
+        gradient = abs(theta * phi)
+        step = gauge.judge(
+            x,
+            objective,
+            pivot=rho,
+            coupling=theta,
+            gradient=gradient,
+            direction=gradient * math.sqrt(direction_square),
+            size=math.sqrt(x_square),
+        )
+        yield step
+        if step.final:
+            return
+
+
+def lsmr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | None = None) -> Iterator[Step]:
+    """The iterates of least gradient in the same Krylov spaces.
+
+    LSQR's gradients are orthogonal, so these are weighted means of its iterates, and the gauge's estimate
+    is a bound for them too.
+    """
+    first = next(entries)
+    x = np.zeros_like(first.vector) if start is None else start.copy()
+    excess, previous = 0.0, first.beta**2
+    for step in lsqr(chain([first], entries), damp, gauge, start):
+        combine(x, step.x, gauge.share, 1 - gauge.share)
+        excess = (1 - gauge.share) ** 2 * (excess + max(previous - step.objective, 0.0))
+        previous = step.objective
+        yield step._replace(x=x, objective=step.objective + excess)

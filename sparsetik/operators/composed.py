@@ -1,0 +1,114 @@
+"""Operators made of others: a multiple, and the stack [A; λΓ]."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..backend.vectors import Array, combine
+from .base import Alternation, Embedding, InPlaceOperator, Operator, Product, Shape
+from .transforms import Transform
+
+
+class Identity(InPlaceOperator):
+    """The default Γ."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape, shape)
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return combine(out, x, scale, keep)
+
+    apply_adjoint = apply
+
+    def gram(self) -> Operator:
+        return self
+
+    def gram_symbol(self, transform: Transform) -> Array:
+        return np.ones(())
+
+    def null_space(self) -> Array:
+        return np.empty((0, self.shape[1]))
+
+    def cost(self) -> float:
+        return self.shape[0]
+
+    def magnitude(self) -> float:
+        return 1.0
+
+    def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
+        return np.eye(self.shape[0], dtype=dtype)
+
+
+def _times(factor: float, product: Product) -> Product:
+    return lambda x, out, scale, keep: product(x, out, factor * scale, keep)
+
+
+class Multiple(InPlaceOperator):
+    """An operator times a positive number, with its abilities."""
+
+    def __init__(self, operator: Operator, factor: float) -> None:
+        super().__init__(operator.domain_shape, operator.range_shape, operator.least_dtype)
+        self._operator, self._factor = operator, factor
+        self.transform = operator.transform
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._operator.apply(x, out, self._factor * scale, keep)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._operator.apply_adjoint(y, out, self._factor * scale, keep)
+
+    def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
+        forward, adjoint = self._operator.alternation(dtype, both_ways=both_ways)
+        return Alternation(_times(self._factor, forward), _times(self._factor, adjoint))
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        symbol = self._operator.gram_symbol(transform)
+        return None if symbol is None else np.multiply(symbol, self._factor**2, dtype=np.float64)
+
+    def eigenvalues(self) -> Array | None:
+        values = self._operator.eigenvalues()
+        return None if values is None else values * self._factor
+
+    def embedding(self) -> Embedding | None:
+        inner = self._operator.embedding()
+        return inner and inner._replace(response=inner.response * self._factor)
+
+    def null_space(self) -> Array | None:
+        return self._operator.null_space()
+
+    def cost(self) -> float:
+        return self._operator.cost()
+
+    def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
+        return self._operator.to_dense(dtype) * self._factor
+
+
+class Stack(InPlaceOperator):
+    """[A; λΓ], whose least-squares problem is the regularised one."""
+
+    def __init__(self, top: Operator, bottom: Operator, lam: float) -> None:
+        least_dtype = np.promote_types(top.least_dtype, bottom.least_dtype)
+        super().__init__(top.domain_shape, (top.shape[0] + bottom.shape[0],), least_dtype)
+        self._blocks = top, Multiple(bottom, lam)
+        self._plain = self._join(*(Alternation(block.apply, block.apply_adjoint) for block in self._blocks))
+
+    def _join(self, top: Alternation, bottom: Alternation) -> Alternation:
+        split = self._blocks[0].shape[0]
+
+        def forward(x: Array, out: Array, scale: float, keep: float) -> float:
+            return top.forward(x, out[:split], scale, keep) + bottom.forward(x, out[split:], scale, keep)
+
+        def adjoint(y: Array, out: Array, scale: float, keep: float) -> float:
+            top.adjoint(y[:split], out, scale, keep)
+            return bottom.adjoint(y[split:], out, scale, 1.0)
+
+        return Alternation(forward, adjoint)
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._plain.forward(x, out, scale, keep)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._plain.adjoint(y, out, scale, keep)
+
+    def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
+        # Each block's adjoint output is only a part of the sum that comes back.
+        return self._join(*(block.alternation(dtype, both_ways=False) for block in self._blocks))

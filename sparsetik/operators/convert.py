@@ -1,0 +1,50 @@
+"""Whatever users pass as a matrix, as an `Operator`."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .base import Operator, check_finite
+from .dense import DenseMatrix
+from .foreign import ForeignOperator
+from .sparse import SparseMatrix
+
+
+def as_operator(matrix: Any, name: str, *, check_adjoint: bool = False) -> Operator:
+    """Wrap an array, a sparse matrix or a linear operator, and refuse one that is empty or not finite."""
+    if isinstance(matrix, Operator):
+        return matrix
+    if hasattr(matrix, "matvec"):
+        _check_shape(name, tuple(matrix.shape))
+        foreign = ForeignOperator(matrix, name)
+        if check_adjoint:
+            foreign.check_adjoint()
+        return foreign
+    if scipy.sparse.issparse(matrix):
+        _check_shape(name, matrix.shape)
+        sparse = SparseMatrix(matrix)
+        if not math.isfinite(sparse.magnitude()):
+            _refuse_entries(name, matrix.tocoo())
+        return sparse
+    if np.ma.is_masked(matrix):
+        raise ValueError(f"{name} has masked entries; to leave a datum out, mask it in b or give it weight 0")
+    array = np.asarray(matrix)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"{name} must be an array of numbers, a sparse matrix or a LinearOperator, not {type(matrix).__name__}"
+        )
+    _check_shape(name, array.shape)
+    check_finite(name, array)
+    return DenseMatrix(array)
+
+
+def _check_shape(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"{name} must have two dimensions, neither empty, but its shape is {shape}")
+
+
+def _refuse_entries(name: str, entries: Any) -> None:
+    for bad in np.flatnonzero(~np.isfinite(entries.data))[:1]:
+        raise ValueError(f"{name}[{entries.row[bad]}, {entries.col[bad]}] is {entries.data[bad]}, not finite")

@@ -1,0 +1,214 @@
+"""Finite-difference operators on N-dimensional grids, the usual choices of Γ."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from numbers import Integral
+
+import numpy as np
+import scipy.sparse
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from ..backend.vectors import Array, working_dtype
+from .base import InPlaceOperator, Operator, Shape, check_choice, checked_shape
+from .stencil import Band, Diagonal, Stencil, Term
+from .transforms import Transform
+
+BOUNDARIES = ("free", "periodic", "zero")
+
+
+def _first_difference(size: int, boundary: str) -> Band:
+    """Forward differences of `size` values: one fewer if free, as many if periodic, one more if zero."""
+    if boundary == "zero":
+        return Band(size + 1, size, (Diagonal(0, size, 0, 1), Diagonal(1, size + 1, -1, -1)))
+    inside = Diagonal(0, size - 1, 0, -1), Diagonal(0, size - 1, 1, 1)
+    if boundary == "free":
+        return Band(size - 1, size, inside)
+    return Band(size, size, (*inside, Diagonal(size - 1, size, 0, -1), Diagonal(size - 1, size, 1 - size, 1)))
+
+
+def _spacings(spacing: float | Sequence[float], count: int) -> list[float]:
+    values = np.asarray(spacing, float)
+    if values.shape not in ((), (count,)) or not np.all((values > 0) & np.isfinite(values)):
+        raise ValueError(
+            f"spacing must be a positive number, or one for each of {count} axes, not {spacing!r}"
+        )
+    return np.broadcast_to(values, count).tolist()
+
+
+class StencilOperator(InPlaceOperator):
+    """An operator that is a sum of banded maps along axes."""
+
+    def __init__(self, shape: Shape, range_shape: Shape, terms: Sequence[Term]) -> None:
+        super().__init__(shape, range_shape)
+        self._stencil = Stencil(shape, terms)
+
+    @cached_property
+    def _adjoint_stencil(self) -> Stencil:
+        return Stencil(self.domain_shape, [term.transposed() for term in self._stencil.terms])
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._stencil.apply(x, out, scale, keep)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._adjoint_stencil.apply(y, out, scale, keep)
+
+    def gram(self) -> Operator:
+        """ΓᵀΓ, as one stencil wherever the axes' differences are kept apart."""
+        terms = self._stencil.terms
+        if len({term.target for term in terms}) < len(terms):
+            return super().gram()
+        squares = [Term(axis, band.transposed() @ band, factor**2) for axis, band, factor, *_ in terms]
+        return StencilOperator(self.domain_shape, self.domain_shape, squares)
+
+    def cost(self) -> float:
+        return sum(self.shape)
+
+    def to_sparse(self) -> scipy.sparse.csr_array:
+        """The operator as a CSR matrix."""
+        return self._stencil.to_sparse(self.shape)
+
+    def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
+        return super().to_dense(working_dtype(dtype, np.float64))
+
+
+class _Derivative(StencilOperator):
+    """What the three public operators share: a boundary, and a symbol made of second differences."""
+
+    def _describe(self, boundary: str, spacings: dict[int, float], power: int, *, exact: bool) -> None:
+        self.boundary, self._spacings, self._power = boundary, spacings, power
+        if boundary == "periodic":
+            self.transform = Transform("fourier", self.domain_shape)
+        elif boundary == "free" and exact:
+            self.transform = Transform("cosine", self.domain_shape)
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        if len(transform.shape) != len(self.domain_shape):
+            return None
+        frequencies = transform.frequencies()
+        seconds = ((2 * np.sin(frequencies[axis] / 2) / step) ** 2 for axis, step in self._spacings.items())
+        return sum(seconds, np.zeros(())) ** self._power
+
+    def null_space(self) -> Array | None:
+        size = self.shape[1]
+        if self.boundary == "zero":
+            return np.empty((0, size))
+        if math.prod(self.domain_shape[axis] for axis in self._spacings) < size:
+            return None
+        return np.full((1, size), size**-0.5)
+
+
+class Gradient(_Derivative):
+    """Forward differences along every axis: (Γx)[a, …, i, …] = (x[…, i + 1, …] − x[…, i, …]) / spacing[a].
+
+    The output stands for an array of shape ``(len(shape), *shape)``.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    spacing : float, or one for each axis
+    boundary : {"free", "periodic", "zero"}
+        The last difference along an axis is zero, wraps around, or is taken to a zero beyond the end.
+
+    Examples
+    --------
+    >>> Gradient(4) @ np.array([0.0, 1.0, 3.0, 6.0])
+    array([1., 2., 3., 0.])
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], *, spacing: float | Sequence[float] = 1.0, boundary: str = "free"
+    ) -> None:
+        shape = checked_shape(shape)
+        check_choice("boundary", boundary, BOUNDARIES)
+        spacings = dict(enumerate(_spacings(spacing, len(shape))))
+        terms = []
+        for axis, size in enumerate(shape):
+            pieces = _first_difference(size, "periodic" if boundary == "periodic" else "free").diagonals
+            if boundary == "zero":
+                pieces = (*pieces, Diagonal(size - 1, size, 0, -1))
+            terms.append(Term(axis, Band(size, size, pieces), 1 / spacings[axis], 0, axis * math.prod(shape)))
+        super().__init__(shape, (len(shape), *shape), terms)
+        self._describe(boundary, spacings, 1, exact=True)
+
+
+class Difference(_Derivative):
+    """The `order`-th forward difference along one axis, divided by ``spacing ** order``.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    order, axis : int
+    spacing : float
+    boundary : {"free", "periodic", "zero"}
+        "free" is `numpy.diff`, and shortens the axis by `order`. "periodic" keeps its length. "zero" puts
+        zeros beyond both ends, and lengthens it by `order`.
+
+    Examples
+    --------
+    >>> Difference(4, order=2) @ np.array([0.0, 1.0, 4.0, 9.0])
+    array([2., 2.])
+    """
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        order: int = 1,
+        axis: int = -1,
+        *,
+        spacing: float = 1.0,
+        boundary: str = "free",
+    ) -> None:
+        shape = checked_shape(shape)
+        check_choice("boundary", boundary, BOUNDARIES)
+        axis = normalize_axis_index(axis, len(shape))
+        if not isinstance(order, Integral) or order < 1:
+            raise ValueError(f"order must be a positive integer, not {order!r}")
+        if boundary == "free" and order >= shape[axis]:
+            raise ValueError(f"order must be below the axis's length {shape[axis]}, not {order}")
+        (step,) = _spacings(spacing, 1)
+        band = _first_difference(shape[axis], boundary)
+        for _ in range(order - 1):
+            band = _first_difference(band.rows, boundary) @ band
+        super().__init__(
+            shape, (*shape[:axis], band.rows, *shape[axis + 1 :]), [Term(axis, band, step**-order)]
+        )
+        self._describe(boundary, {axis: step}, int(order), exact=order == 1)
+
+    def null_space(self) -> Array | None:
+        constants = super().null_space()
+        if constants is None or self.boundary != "free":
+            return constants
+        polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, self.shape[1]), self._power - 1)
+        return np.linalg.qr(polynomials)[0].T
+
+
+class Laplacian(_Derivative):
+    """The sum over the axes of (x[i − 1] − 2 x[i] + x[i + 1]) / spacing².
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    spacing : float, or one for each axis
+    boundary : {"free", "periodic", "zero"}
+        The value beyond an edge repeats the edge's (Neumann), wraps around, or is zero (Dirichlet).
+
+    Examples
+    --------
+    >>> Laplacian(4) @ np.array([0.0, 1.0, 4.0, 9.0])
+    array([ 1.,  2.,  2., -5.])
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], *, spacing: float | Sequence[float] = 1.0, boundary: str = "free"
+    ) -> None:
+        shape = checked_shape(shape)
+        check_choice("boundary", boundary, BOUNDARIES)
+        spacings = dict(enumerate(_spacings(spacing, len(shape))))
+        bands = [_first_difference(size, boundary) for size in shape]
+        terms = [
+            Term(axis, band.transposed() @ band, -(spacings[axis] ** -2)) for axis, band in enumerate(bands)
+        ]
+        super().__init__(shape, shape, terms)
+        self._describe(boundary, spacings, 2, exact=True)

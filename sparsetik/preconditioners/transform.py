@@ -1,0 +1,98 @@
+"""Preconditioners from a transform in which AᴴA + λ²ΓᴴΓ is nearly diagonal."""
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..operators.base import Embedding, Operator, Shape
+from ..operators.transforms import Transform, corner
+from .toeplitz import ToeplitzInverses
+
+
+class TransformPreconditioner:
+    """Divides by the symbol of the normal equations."""
+
+    name = "transform"
+
+    def __init__(self, transform: Transform, symbol: Array) -> None:
+        self._transform = transform
+        self._inverse = 1 / np.maximum(symbol, 1e-16 * symbol.max())
+        #: An estimate of the normal equations' condition number.
+        self.condition = float(symbol.max() * self._inverse.max())
+        self._cast: dict[np.dtype, list[Array]] = {}
+
+    def _gains(self) -> list[Array]:
+        return [self._inverse]
+
+    def _apply(self, x: Array, *gains: Array) -> Array:
+        return self._transform.filter(x, *gains)
+
+    def __call__(self, x: Array) -> Array:
+        if x.dtype.kind == "c":
+            return self(x.real) + 1j * self(x.imag)
+        if x.dtype not in self._cast:
+            wide = {"f": x.dtype, "c": np.result_type(x.dtype, np.complex64)}
+            self._cast[x.dtype] = [gain.astype(wide[gain.dtype.kind], copy=False) for gain in self._gains()]
+        return self._apply(x, *self._cast[x.dtype])
+
+
+class FramePreconditioner(TransformPreconditioner):
+    """For a convolution that is observed only in a frame.
+
+    On a torus, the normal equations N = CᴴC + λ²ΓᴴΓ are diagonal. The true problem lacks the data outside
+    the frame, rows B of C, and by Woodbury's identity its inverse is N⁻¹ + N⁻¹Bᴴ (I − B N⁻¹Bᴴ)⁻¹ B N⁻¹.
+    Those rows form one slab across each axis. For a single slab, a Fourier transform along it turns the inner
+    matrix into one small Toeplitz matrix for each frequency. The slabs' inverses are added, which is wrong
+    only near where they cross, so the step count hardly depends on the frame's size or on λ.
+    """
+
+    def __init__(self, embedding: Embedding, domain: Shape, frame: Shape, penalty: Array) -> None:
+        torus, self._response, _ = embedding
+        power = np.abs(self._response) ** 2
+        super().__init__(torus, power + penalty)
+        self._domain = domain
+        lags = torus.inverse((penalty * self._inverse).astype(complex)).reshape(torus.shape)
+        lags /= np.sqrt(lags.size)
+        self._slabs = []
+        for axis, (size, period) in enumerate(zip(frame, torus.shape, strict=True)):
+            if period > size:
+                along = Transform("fourier", (*torus.shape[:axis], *torus.shape[axis + 1 :]))
+                columns = along.forward_stack(np.moveaxis(lags, axis, 0)[: period - size])
+                columns *= np.sqrt(np.prod(along.shape))
+                self._slabs.append((axis, size, along, ToeplitzInverses(columns)))
+                self.condition = max(self.condition, self._slabs[-1][-1].condition)
+
+    def _gains(self) -> list[Array]:
+        return [self._inverse, self._response * self._inverse, self._response.conj() * self._inverse]
+
+    def _apply(self, x: Array, *gains: Array) -> Array:
+        torus, (inverse, predict, pull_back) = self._transform, gains
+        coefficients = torus.forward(torus.padded(x.reshape(self._domain)))
+        predicted = torus.inverse(coefficients * predict).reshape(torus.shape)
+        corrections = [
+            along.inverse_stack(
+                toeplitz.solve(along.forward_stack(np.moveaxis(predicted, axis, 0)[size:], float))
+            )
+            for axis, size, along, toeplitz in self._slabs
+        ]
+        predicted[...] = 0
+        for (axis, size, *_), correction in zip(self._slabs, corrections, strict=True):
+            np.moveaxis(predicted, axis, 0)[size:] += correction
+        missing = torus.forward(predicted)
+        missing *= pull_back
+        coefficients *= inverse
+        coefficients += missing
+        return torus.inverse(coefficients).reshape(torus.shape)[corner(self._domain)].ravel()
+
+
+def transform_preconditioner(A: Operator, gamma: Operator, lam: float) -> TransformPreconditioner | None:
+    """The best preconditioner that the operators' symbols allow, or None if they have none."""
+    embedding = A.embedding()
+    exact = embedding is not None and embedding.exact
+    transform = embedding.torus if embedding and exact else Transform("cosine", A.domain_shape)
+    penalty = gamma.gram_symbol(transform) if gamma.domain_shape == A.domain_shape else None
+    if penalty is None:
+        return None
+    if embedding and exact and transform.shape != A.range_shape:
+        return FramePreconditioner(embedding, A.domain_shape, A.range_shape, lam**2 * penalty)
+    power = A.gram_symbol(transform)
+    return None if power is None else TransformPreconditioner(transform, power + lam**2 * penalty)

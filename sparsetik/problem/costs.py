@@ -1,0 +1,51 @@
+"""Rough running times, in nanoseconds, from which `method="auto"` picks. They never depend on a clock."""
+
+import math
+
+from .system import System
+
+_CALL = 5e3  # The interpreter's share of one product.
+_BLAS = 0.05  # One multiplication inside a blocked factorisation.
+# One LAPACK call cannot be interrupted, so a direct method is picked only if it is this quick.
+_LONGEST_FACTORISATION = 3e9
+#: The most matrix entries that a direct method may hold.
+MOST_ENTRIES = 10**8
+
+
+def entries(system: System) -> int:
+    """The entries of the dense matrices that a direct method would form."""
+    return system.A.shape[1] * (system.A.shape[0] + (0 if system.plain else system.gamma.shape[0]))
+
+
+def _step(system: System) -> float:
+    return 2 * (system.A.cost() + _CALL) + (0 if system.plain else 2 * (system.gamma.cost() + _CALL))
+
+
+def _forming(system: System) -> float:
+    operators = [system.A] if system.plain else [system.A, system.gamma]
+    by_products = (operator for operator in operators if not hasattr(operator, "matrix"))
+    return entries(system) + sum(min(operator.shape) * (operator.cost() + _CALL) for operator in by_products)
+
+
+def _decomposing(system: System) -> float:
+    columns = system.A.shape[1]
+    short, long = sorted((entries(system) // columns, columns))
+    return (1 if system.plain else 3) * (_BLAS * short**2 * (4 * long + 6 * short) + 100 * short**2)
+
+
+def suits_cholesky(system: System) -> bool:
+    """Whether the normal equations are not much larger than the problem."""
+    return system.A.shape[1] ** 2 <= 4 * entries(system)
+
+
+def direct_steps(system: System, for_rule: bool) -> float:
+    """How many steps cost as much as a direct solve; infinite if that would be too large to pick unasked."""
+    if system.is_decomposed:
+        return 0
+    decomposing = _decomposing(system)
+    if decomposing > _LONGEST_FACTORISATION or entries(system) > MOST_ENTRIES / 4:
+        return math.inf
+    columns = system.A.shape[1]
+    cholesky = _BLAS * columns * (entries(system) + columns**2 / 3) / 2
+    factoring = cholesky if suits_cholesky(system) and not for_rule else decomposing
+    return (_forming(system) + factoring) / _step(system)

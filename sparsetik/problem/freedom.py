@@ -1,0 +1,145 @@
+"""The effective number of parameters, tr H, without factoring the problem."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..backend.vectors import Array, dot
+from ..operators.base import Operator
+from ..operators.warn import warn
+from ..spectral.spectrum import filter_factors
+from . import costs
+from .inputs import checked_number
+from .iteration import Iteration, default_maxiter
+from .methods import exact_form
+from .problem import Problem
+from .result import ConvergenceWarning
+from .system import System
+
+_FEWEST_PROBES, _MOST_PROBES = 8, 4000
+_STANDARD_ERRORS = 3.5  # That must fit within rtol.
+_SKETCH_ENTRIES = 2**27
+_QUICK = 20_000  # Steps that probes would take at the very least.
+
+
+@dataclass(frozen=True)
+class DegreesOfFreedom:
+    """An estimate of tr H and its standard error, from `probes` probes and an SVD of `rank` triplets."""
+
+    value: float
+    stderr: float
+    probes: int = 0
+    rank: int = 0
+
+    def __float__(self) -> float:
+        return self.value
+
+
+class _Influence(Operator):
+    """H, which maps data to fitted data. Each product is a solve."""
+
+    def __init__(self, system: System, lam: float, rtol: float) -> None:
+        super().__init__(system.A.range_shape, system.A.range_shape)
+        self._system, self._iteration, self._rtol = system, Iteration(system, lam, "auto", "auto"), rtol
+        self.solves = self.steps = 0
+        self.converged = True
+
+    def forward(self, x: Array) -> Array:
+        steps = islice(self._iteration.steps(x, self._rtol), default_maxiter(self._system))
+        ((count, last),) = deque(enumerate(steps, 1), maxlen=1)
+        self.solves, self.steps, self.converged = (
+            self.solves + 1,
+            self.steps + count,
+            self.converged and last.final,
+        )
+        return self._system.A.forward(last.x.astype(x.dtype, copy=False))
+
+    backward = forward
+
+
+def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> DegreesOfFreedom:
+    # zᴴ H z is the Gauss quadrature of the solve's bidiagonal, and its error is the square of x's.
+    influence, probes = _Influence(system, lam, 0.03 * math.sqrt(rtol)), system.probes(dtype)
+    largest_rank = min(_SKETCH_ENTRIES // max(system.A.shape), *system.A.shape)
+    forms: list[float] = []
+    corrections: list[float] = []
+    vectors, eigenvalues = np.zeros((system.A.shape[0], 0), dtype), np.zeros(0)
+    wanted = _FEWEST_PROBES
+    while True:
+        for probe in map(probes.__getitem__, range(len(forms), wanted)):
+            forms.append(dot(probe, influence.forward(probe)))
+        corrections += [
+            probes.shortfall(vectors, index) @ eigenvalues for index in range(len(corrections), wanted)
+        ]
+        estimates = np.add(forms, corrections)
+        value, stderr = float(estimates.mean()), float(estimates.std(ddof=1)) / math.sqrt(wanted)
+        needed = wanted * (_STANDARD_ERRORS * stderr / (rtol * value)) ** 2 if stderr and value else 0
+        if needed <= wanted or wanted == _MOST_PROBES:
+            break
+        # A sketch helps only if it can hold about all the leading directions, and must be cheaper than probing.
+        rank = min(max(int(1.5 * value) + 10, 2 * eigenvalues.size), largest_rank)
+        solves_per_column = 8 * influence.solves / influence.steps if system.plain else 2
+        if rank > max(eigenvalues.size, value / 2) and rank * solves_per_column < needed - wanted:
+            del vectors
+            vectors, values = probes.leading_part(
+                system.A if system.plain else influence, rank, int(system.plain)
+            )
+            eigenvalues = filter_factors(values, lam or 1e-6 * values[0]) if system.plain else values
+            corrections = []
+        else:
+            wanted = int(min(1.1 * needed + 1, 4 * wanted, _MOST_PROBES))
+    if needed > wanted or not influence.converged:
+        cause = (
+            f"{wanted} probes were too few"
+            if influence.converged
+            else "the solves did not converge at this λ"
+        )
+        warn(f"tr H is less accurate than rtol={rtol:g}: {cause}", ConvergenceWarning)
+    unresolved = (0.03**2 * rtol + float(np.finfo(dtype).eps)) * value
+    return DegreesOfFreedom(value, math.hypot(stderr, unresolved), wanted, eigenvalues.size)
+
+
+def degrees_of_freedom(
+    A: Any,
+    lam: float,
+    gamma: Any = None,
+    weights: Any = None,
+    rtol: float = 0.01,
+    *,
+    check_adjoint: bool = True,
+    seed: int = 0,
+) -> DegreesOfFreedom:
+    """The trace of H, the matrix that maps data to fitted data.
+
+    A problem that is small, or diagonal in a fast transform, gets the exact value. Otherwise a randomized SVD
+    takes the leading part, and random probes the rest, until 3.5 standard errors fit within `rtol`.
+
+    Parameters
+    ----------
+    A, lam, gamma, weights, check_adjoint, seed
+        As in `solve`, but `lam` is a number.
+    rtol : float
+        The relative error to stay within.
+
+    Returns
+    -------
+    DegreesOfFreedom
+        With `value` and `stderr`.
+
+    Examples
+    --------
+    >>> round(degrees_of_freedom(np.eye(10), 1.0).value, 9)
+    5.0
+    """
+    lam, rtol = checked_number("lam", lam), checked_number("rtol", rtol, positive=True)
+    problem = Problem(A, gamma=gamma, weights=weights, check_adjoint=check_adjoint, seed=seed)
+    system = problem.system()
+    lam /= system.lam_unit
+    system = system.without_penalty if lam == 0 else system
+    if system.diagonal_form is None and costs.direct_steps(system, True) > _QUICK:
+        return _sample(system, lam, rtol, problem.dtype())
+    return DegreesOfFreedom(exact_form(system).trace(lam), 0.0)

@@ -1,0 +1,102 @@
+"""The hybrid method for Γ = I: one Golub–Kahan run serves every λ."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..krylov.convergence import Gauge, Step
+from ..krylov.golub_kahan import Bidiagonalisation
+from ..krylov.lsqr import lsqr, rotations
+from ..rules.choice import Choice, Verdict, log_grid
+from ..spectral import quadrature
+from ..spectral.spectrum import Measure, Spectrum
+from .column import Column, Solution
+from .inputs import Request
+from .iteration import Iteration
+from .monitor import Monitor
+from .search import Search, TraceSample
+from .system import System
+
+_FIRST_STEPS = 12
+_PATIENCE = 1000  # Steps after which a search that has met no noise gives up, unless maxiter allows more.
+_GAP = 2e-3  # How closely the two quadrature rules must agree at a λ that counts as resolved.
+_MARGIN = 3  # How far below the choice the spectrum must be resolved.
+
+
+def _steps_taken(process: Bidiagonalisation) -> int:
+    return len(process.alphas) - 1
+
+
+def replayed(process: Bidiagonalisation, lam: float, rtol: float, dtype: np.dtype) -> Iterator[Step]:
+    """LSQR on a bidiagonalisation from its start."""
+    return lsqr(process.replay(), lam, Gauge(rtol, dtype, lam**2, False))
+
+
+class KrylovSearch(Search[Bidiagonalisation]):
+    """Finds λ on the bidiagonal projections of the data and the probes."""
+
+    def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
+        super().__init__(columns, request, samples)
+        self._steps = _FIRST_STEPS
+        self._patience = max(_PATIENCE, (request.maxiter or 0) // 3)
+        self._brackets: dict[Bidiagonalisation, tuple[int, Measure, Measure]] = {}
+
+    def project(self, system: System, vector: Array) -> Bidiagonalisation:
+        return Bidiagonalisation(system.A, vector)
+
+    def refine(self, projection: Bidiagonalisation, monitor: Monitor, column: Column | None) -> Measure:
+        def iterate() -> Array:
+            steps = islice(replayed(projection, self.lam, 0.0, self.dtype), _steps_taken(projection))
+            return deque(steps, maxlen=1)[0].x
+
+        taken = _steps_taken(projection)
+        if column is None or monitor.halt is None:
+            for *_, objective in islice(
+                rotations(projection.coefficients(self._steps), self.lam), taken, None
+            ):
+                if column is None:
+                    monitor.beat(self.lam)
+                elif monitor.record(self.lam, objective, math.nan, iterate):
+                    self._steps = _steps_taken(projection)  # The probes need go no further.
+                    break
+        if self._brackets.get(projection, (-1,))[0] != _steps_taken(projection):
+            self._brackets[projection] = _steps_taken(projection), *quadrature.bracketing_rules(projection)
+        return self._brackets[projection][1]
+
+    def floor(self, energies: Measure) -> float:
+        return max(quadrature.FLOOR, 30 * float(np.finfo(self.dtype).eps)) * energies.greatest()
+
+    def _least_resolved(self, spectrum: Spectrum) -> float:
+        grid = log_grid(spectrum.limits[0] / _MARGIN, spectrum.limits[1], 20)
+        unresolved = np.zeros(grid.size, bool)
+        for _, above, below in self._brackets.values():
+            objective = below.unfiltered(grid)
+            rounding = 1e-14 * below.weights.sum()
+            unresolved |= above.unfiltered(grid) - objective > _GAP * objective + rounding
+        return float(grid[unresolved].max(initial=0))
+
+    def settle(self, choice: Choice, spectrum: Spectrum) -> Choice | None:
+        # Even a large λ is trusted only once the spectrum has been explored to some depth.
+        needed = min(choice.lam / _MARGIN, spectrum.extent[1] / 30)
+        resolved = self._least_resolved(spectrum)
+        if resolved <= needed:
+            return choice
+        if self._steps >= self._patience:
+            return choice if resolved <= choice.lam else Choice(resolved, Verdict.UNRESOLVED)
+        growth = min(max(resolved / needed, 1.2), 1.6)
+        self._steps = min(math.ceil(self._steps * growth), self._patience)
+        return None
+
+    def finish(self, index: int, lam: float) -> Solution:
+        column, process, request = self.columns[index], self.projections[index], self.request
+        named = request.method not in ("auto", "hybrid") or request.preconditioner not in ("auto", None)
+        if named and column.monitor.halt is None:
+            iteration = Iteration(column.system, lam, request.method, request.preconditioner)
+            step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
+            return column.conclude(step, request.rtol, iteration.name)
+        step = column.follow(replayed(process, lam, request.rtol, self.dtype), lam, _steps_taken(process))
+        return column.conclude(step, request.rtol, "hybrid")

@@ -1,0 +1,148 @@
+"""Picks the method for columns that share one λ, and runs it."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from ..backend.vectors import Array, dot
+from ..krylov.golub_kahan import Bidiagonalisation
+from ..rules.catalogue import Rule, choose_or_fall_back
+from ..rules.choice import Choice
+from ..spectral.dense import Decomposition
+from ..spectral.diagonal import DiagonalForm, Periodogram
+from ..spectral.spectrum import Spectrum, total
+from . import costs
+from .column import Column, Solution
+from .hybrid import KrylovSearch, replayed
+from .inputs import Request
+from .iteration import Iteration, default_maxiter
+from .lattice import LatticeSearch
+from .result import Status
+from .search import Search, TraceSample
+from .system import System
+
+# A direct method is taken at once if it costs no more than this many steps, at a fixed λ and for a rule.
+_QUICK_SOLVE, _QUICK_SEARCH = 30, 1500
+_STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
+
+
+def exact_form(system: System) -> DiagonalForm | Decomposition:
+    """The system in a basis that diagonalises it."""
+    if system.diagonal_form is None and costs.entries(system) > costs.MOST_ENTRIES:
+        raise ValueError(
+            f'method="direct" would form {costs.entries(system):.1e} matrix entries, and its limit is '
+            f'{costs.MOST_ENTRIES:.0e}; use method="auto"'
+        )
+    return system.diagonal_form or system.decomposition
+
+
+def _choose_from(
+    forms: Sequence[DiagonalForm | Decomposition | Periodogram],
+    columns: list[Column],
+    rule: Rule,
+    noise: float | None,
+) -> Choice:
+    spectrum = Spectrum(
+        total(form.counts for form in forms),
+        total(form.energies(column.data) for form, column in zip(forms, columns, strict=True)),
+        forms[0].floor,
+        float(np.finfo(columns[0].data.dtype).eps),
+        condition=max(form.condition for form in forms),
+    )
+    return choose_or_fall_back(lambda rule, noise: rule.choose(spectrum, noise), rule, noise)
+
+
+def _solve_directly(column: Column, lam: float) -> Solution:
+    system = column.system.without_penalty if lam == 0 else column.system
+    x: Array | None = None
+    unfactored = system.diagonal_form is None and not system.is_decomposed
+    if unfactored and costs.suits_cholesky(system) and costs.entries(system) <= costs.MOST_ENTRIES:
+        # In single precision, only the SVD can tell A's rounding from its range.
+        if lam > 0 or np.finfo(column.data.dtype).bits == 64:
+            x = system.normal_equations.solve(column.data, lam)
+    if x is None:
+        x = exact_form(system).solve(column.data, lam)
+    x = np.ascontiguousarray(x, column.data.dtype)
+    penalty = system.gamma.forward(x)
+    column.monitor.record(
+        lam, system.residual_norm(x, column.data) ** 2 + lam**2 * dot(penalty, penalty), 0.0, x.view
+    )
+    return Solution(x, Status.CONVERGED, "direct")
+
+
+def _iterate(column: Column, lam: float, request: Request) -> Solution:
+    system, dtype = column.system, column.data.dtype
+    if (
+        request.method == "hybrid"
+        and system.plain
+        and column.start is None
+        and request.preconditioner in ("auto", None)
+    ):
+        step = column.follow(
+            replayed(Bidiagonalisation(system.A, column.data), lam, request.rtol, dtype), lam
+        )
+        return column.conclude(step, request.rtol, "hybrid")
+    iteration = Iteration(system, lam, request.method, request.preconditioner)
+    step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
+    return column.conclude(step, request.rtol, iteration.name)
+
+
+def _directly(columns: list[Column], request: Request) -> tuple[Choice, list[Solution]]:
+    if isinstance(request.lam, Rule):
+        forms = [exact_form(column.system) for column in columns]
+        choice = _choose_from(forms, columns, request.lam, request.noise)
+    else:
+        choice = Choice(request.lam)
+    return choice, [_solve_directly(column, choice.lam) for column in columns]
+
+
+def _iteratively(
+    columns: list[Column], request: Request, samples: dict[System, TraceSample]
+) -> tuple[Choice, list[Solution]]:
+    rule, system = request.lam, columns[0].system
+    if not isinstance(rule, Rule):
+        choice = Choice(rule)
+    elif (
+        rule.takes_estimates
+        and request.method != "hybrid"
+        and all(column.system.periodogram for column in columns)
+    ):
+        forms = [column.system.periodogram for column in columns if column.system.periodogram]
+        choice = _choose_from(forms, columns, rule, request.noise)
+    else:
+        kind = KrylovSearch if system.plain else LatticeSearch
+        search: Search = kind(columns, request, samples)
+        choice = choose_or_fall_back(search.choose, rule, request.noise)
+        return choice, list(map(partial(search.finish, lam=choice.lam), range(len(columns))))
+    return choice, [_iterate(column, choice.lam, request) for column in columns]
+
+
+def solve_columns(
+    columns: list[Column], request: Request, samples: dict[System, TraceSample]
+) -> tuple[Choice, list[Solution]]:
+    """Choose λ if need be, and solve. `request` is in the system's units; `samples` outlives the call."""
+    system, for_rule = columns[0].system, isinstance(request.lam, Rule)
+    patience = math.inf
+    if request.method == "auto" and request.preconditioner in ("auto", None):
+        diagonal = all(column.system.diagonal_form for column in columns)
+        steps = 0 if diagonal else costs.direct_steps(system, for_rule)
+        # Whoever limits or watches the steps expects an iteration.
+        watched = request.maxiter is not None or request.callback is not None
+        if diagonal or (steps <= (_QUICK_SEARCH if for_rule else _QUICK_SOLVE) and not watched):
+            return _directly(columns, request)
+        patience = max(2 * steps / (_STEPS_PER_SEARCH_STEP if for_rule else 1), 10 * _QUICK_SOLVE * watched)
+    elif request.method == "direct":
+        return _directly(columns, request)
+
+    # Where a direct method is within reach, it takes over from an iteration that has cost more than it would.
+    maxiter = request.maxiter or (default_maxiter(system) if math.isinf(patience) else math.inf)
+    for column in columns:
+        column.monitor.limit = min(maxiter, patience)
+    choice, solutions = _iteratively(columns, request, samples)
+    if patience < maxiter and any(
+        item.status in (Status.MAXITER, Status.ILL_CONDITIONED) for item in solutions
+    ):
+        return _directly(columns, request)
+    return choice, solutions

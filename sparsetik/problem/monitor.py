@@ -1,0 +1,122 @@
+"""The one place where steps are counted, recorded, shown, and passed to the user's callback."""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..backend.vectors import Array
+from .result import History, Status
+
+_QUIET_SECONDS = 1.0
+
+
+class Iterate:
+    """What a callback receives after each step. It stops the solve by returning True or raising StopIteration.
+
+    Attributes
+    ----------
+    iterations : int
+    lam : float
+        The λ in force, which changes during a search.
+    objective : float
+    error : float
+        The estimated relative error of `x` for that λ; NaN while the hybrid method searches.
+    """
+
+    def __init__(
+        self, iterations: int, lam: float, objective: float, error: float, x: Callable[[], Array]
+    ) -> None:
+        self.iterations, self.lam, self.objective, self.error, self._x = iterations, lam, objective, error, x
+
+    @cached_property
+    def x(self) -> Array:
+        """A copy of the iterate, formed when first read, which must be inside the callback."""
+        return self._x()
+
+    def expire(self) -> None:
+        def too_late() -> Array:
+            raise RuntimeError("an iterate's x can only be read inside the callback")
+
+        self._x = too_late
+
+    def __repr__(self) -> str:
+        return f"step {self.iterations}: λ = {self.lam:.4g}, objective = {self.objective:.6g}, error = {self.error:.2g}"
+
+
+class ProgressBar:
+    """Shows the digits gained towards `rtol`. Unasked, it appears only on long work in a terminal or notebook."""
+
+    def __init__(self, wanted: bool | None, rtol: float) -> None:
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        delay = 0 if wanted else _QUIET_SECONDS if wanted is None and watched else math.inf
+        self._due = time.monotonic() + delay
+        self._digits = max(-math.log10(max(rtol, 1e-16)), 1.0)
+        self._bar: Any = None
+        self._steps = 0
+
+    def show(self, lam: float, error: float) -> None:
+        self._steps += 1
+        if time.monotonic() < self._due:
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            layout = "{percentage:3.0f}%|{bar}| {elapsed}, {desc}"
+            self._bar = tqdm(total=1.0, bar_format=layout, leave=False)
+        self._bar.n = min(max(-math.log10(error) / self._digits, 0), 1) if error > 0 else 0
+        state = "choosing λ" if math.isnan(error) else f"error {error:.0e}"
+        self._bar.set_description_str(f"step {self._steps}, λ = {lam:.3g}, {state}")
+        self._due = time.monotonic() + 0.1
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class Monitor:
+    """Follows the steps on one right-hand side, and converts from the system's units to the user's."""
+
+    def __init__(
+        self,
+        callback: Callable[[Iterate], Any] | None,
+        bar: ProgressBar,
+        restore: Callable[[Array], Array],
+        lam_unit: float,
+        residual_unit: float,
+    ) -> None:
+        self._callback, self._bar, self._restore = callback, bar, restore
+        self._lam_unit, self._objective_unit = lam_unit, residual_unit * residual_unit
+        self._rows: list[tuple[float, float, float]] = []
+        self.limit: float = math.inf
+        #: Why the steps must end, once they must.
+        self.halt: Status | None = None
+
+    def record(self, lam: float, objective: float, error: float, x: Callable[[], Array]) -> bool:
+        """Note a step, and return whether it must be the last."""
+        row = lam * self._lam_unit, objective * self._objective_unit, error
+        self._rows.append(row)
+        self._bar.show(row[0], error)
+        if len(self._rows) >= self.limit:
+            self.halt = Status.MAXITER
+        if self._callback is not None:
+            iterate = Iterate(len(self._rows), *row, lambda: self._restore(x()))
+            try:
+                answer = self._callback(iterate)
+            except StopIteration:
+                answer = True
+            iterate.expire()
+            if isinstance(answer, bool | np.bool_) and answer:
+                self.halt = Status.STOPPED
+        return self.halt is not None
+
+    def beat(self, lam: float) -> None:
+        """Show a sign of life from work that is not a step on the data."""
+        self._bar.show(lam * self._lam_unit, math.nan)
+
+    def history(self) -> History:
+        return History(*np.array(self._rows).reshape(-1, 3).T)

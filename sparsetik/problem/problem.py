@@ -1,0 +1,201 @@
+"""`Problem`: an operator, a penalty and weights, set up once for many solves."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..backend.vectors import Array, combine, scaled, working_dtype
+from ..operators.base import check_finite
+from ..operators.convert import as_operator
+from ..operators.warn import warn
+from ..rules.catalogue import Rule
+from ..rules.choice import Verdict
+from . import inputs
+from .column import Column
+from .inputs import Request
+from .methods import solve_columns
+from .monitor import Iterate, Monitor, ProgressBar
+from .result import Outcome, Result, Status, worst
+from .search import TraceSample
+from .system import System, unit_of
+
+
+class Problem:
+    """min ‖A x − b‖²_weights + λ² ‖Γ (x − prior)‖², for many b and λ.
+
+    The checks, factorisations and preconditioners are kept between solves, so A, `gamma` and `weights` must
+    not be changed afterwards. `sparsetik.solve` describes the parameters.
+
+    Examples
+    --------
+    >>> problem = Problem(np.eye(2))
+    >>> problem.solve([1.0, 1.0], 1.0).x.round(9), problem.solve([1.0, 1.0], 2.0).x.round(9)
+    (array([0.5, 0.5]), array([0.2, 0.2]))
+    """
+
+    def __init__(
+        self, A: Any, *, gamma: Any = None, weights: Any = None, check_adjoint: bool = True, seed: int = 0
+    ) -> None:
+        self.A = as_operator(A, "A", check_adjoint=check_adjoint)
+        self.gamma = None if gamma is None else as_operator(gamma, "gamma", check_adjoint=check_adjoint)
+        if self.gamma is not None and self.gamma.shape[1] != self.A.shape[1]:
+            raise ValueError(f"gamma has shape {self.gamma.shape}, but A has {self.A.shape[1]} columns")
+        self._weights = inputs.checked_weights(weights, self.A.range_shape)
+        self._seed = inputs.checked_seed(seed)
+        self._eps = float(np.finfo(working_dtype(*inputs.floating_types(A) or [float])).eps)
+        self._types = inputs.floating_types(A, gamma, weights)
+        self._shared: System | None = None
+
+    def system(self, column: int = 0, missing: Array | None = None) -> System:
+        """The system for one column of b, whose `missing` data are left out."""
+        weights = None if self._weights is None else self._weights[:, column % self._weights.shape[1]]
+        if missing is not None and missing.any():
+            weights = ~missing if weights is None else weights * ~missing
+        elif self._weights is None or self._weights.shape[1] == 1:
+            self._shared = self._shared or System(self.A, self.gamma, weights, self._eps, self._seed)
+            return self._shared
+        return System(self.A, self.gamma, weights, self._eps, self._seed)
+
+    def dtype(self, *arrays: Any) -> np.dtype[Any]:
+        """The type of x, given the inputs of a solve."""
+        return working_dtype(*(self._types + inputs.floating_types(*arrays) or [np.dtype(float)]))
+
+    def solve(
+        self,
+        b: Any,
+        lam: float | str = "auto",
+        *,
+        prior: Any = None,
+        x0: Any = None,
+        noise: float | None = None,
+        method: str = "auto",
+        preconditioner: Any = "auto",
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        callback: Callable[[Iterate], Any] | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Solve for b at `lam`, a number or a rule's name. See `sparsetik.solve`."""
+        request = inputs.checked_request(
+            lam,
+            self.dtype(b, prior, x0),
+            self.A.shape[1],
+            noise=noise,
+            method=method,
+            preconditioner=preconditioner,
+            rtol=rtol,
+            maxiter=maxiter,
+            callback=callback,
+            progress=progress,
+        )
+        outcomes = self.solve_each(b, request, prior, x0)
+        if np.ndim(b) == 2 and len(b) == self.A.shape[0]:
+            x, lams, _, residuals, histories, _ = zip(*outcomes, strict=True)
+            return summarise(outcomes, np.stack(x, axis=1), np.array(lams), np.array(residuals), histories)
+        ((x, lam, _, residual, history, _),) = outcomes
+        return summarise(outcomes, x, lam, residual, history)
+
+    def solve_each(
+        self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False
+    ) -> list[Outcome]:
+        """Solve for each column of b, with a λ of its own unless they are to have `one_lam`."""
+        dtype = self.dtype(b, prior, x0)
+        values = inputs.numeric("b", b)
+        data = inputs.as_columns("b", values, self.A.range_shape, scalar=False)
+        count = data.shape[1]
+        missing = np.ma.getmaskarray(b).reshape(data.shape) if np.ma.is_masked(b) else None
+        priors, starts = (
+            inputs.finite_columns(*named, self.A.domain_shape) for named in (("prior", prior), ("x0", x0))
+        )
+        for name, columns in (("weights", self._weights), ("prior", priors), ("x0", starts)):
+            if columns is not None and columns.shape[1] not in (1, count):
+                raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}")
+        self._check_data(values, data, missing)
+
+        def pick(columns: Array | None, index: int) -> Array | None:
+            return None if columns is None else columns[:, index % columns.shape[1]].astype(dtype)
+
+        outcomes: list[Outcome] = []
+        samples: dict[System, TraceSample] = {}
+        with closing(ProgressBar(request.progress, request.rtol)) as bar:
+            for group in [range(count)] if one_lam else ([index] for index in range(count)):
+                systems = [
+                    self.system(index, None if missing is None else missing[:, index]) for index in group
+                ]
+                samples = {system: samples[system] for system in systems if system in samples}
+                parts = [(data[:, index], pick(priors, index), pick(starts, index)) for index in group]
+                outcomes += _solve_group(systems, parts, dtype, request, bar, samples)
+        return outcomes
+
+    def _check_data(self, values: Array, data: Array, missing: Array | None) -> None:
+        if np.isfinite(data).all():
+            return
+        left_out = np.zeros(data.shape, bool) if missing is None else missing
+        if self._weights is not None:
+            left_out = left_out | (self._weights == 0)
+        kept = np.where(left_out.reshape(values.shape), 0, values)
+        check_finite("b", kept, "; to leave a datum out, give it weight 0 or mask it")
+
+
+def _solve_group(
+    systems: list[System],
+    parts: list[tuple[Array, Array | None, Array | None]],
+    dtype: np.dtype[Any],
+    request: Request,
+    bar: ProgressBar,
+    samples: dict[System, TraceSample],
+) -> list[Outcome]:
+    """Bring columns that share a λ, each as (b, prior, x0), into the system's units, solve, and convert back."""
+    reduced = [system.reduce(b, prior, dtype) for system, (b, prior, _) in zip(systems, parts, strict=True)]
+    data_unit = unit_of(max(float(np.abs(data).max()) for data in reduced))
+    x_unit, lam_unit = data_unit / systems[0].unit, systems[0].lam_unit
+    residual_unit = x_unit * systems[0].residual_unit
+
+    def restorer(prior: Array | None) -> Callable[[Array], Array]:
+        def restore(shift: Array) -> Array:
+            x = np.zeros(shift.size, dtype) if prior is None else prior.copy()
+            combine(x, shift.astype(dtype, copy=False), x_unit, 1.0)
+            return request.present(x)
+
+        return restore
+
+    columns, restorers = [], [restorer(prior) for _, prior, _ in parts]
+    for system, data, (_, prior, x0), restore in zip(systems, reduced, parts, restorers, strict=True):
+        if data_unit != 1:
+            combine(data, data, 1 / data_unit)
+        start = None if x0 is None else scaled(x0 if prior is None else x0 - prior, 1 / x_unit)
+        columns.append(
+            Column(system, data, start, Monitor(request.callback, bar, restore, lam_unit, residual_unit))
+        )
+    inner = replace(
+        request,
+        lam=request.lam if isinstance(request.lam, Rule) else request.lam / lam_unit,
+        noise=request.noise and request.noise / residual_unit,
+    )
+    choice, solutions = solve_columns(columns, inner, samples)
+    lam = choice.lam * lam_unit if isinstance(request.lam, Rule) else request.lam
+    verdict = Status.CONVERGED if choice.verdict is Verdict.FOUND else Status[choice.verdict.name]
+    return [
+        Outcome(
+            restore(solution.x),
+            lam,
+            worst([solution.status, verdict]),
+            column.system.residual_norm(solution.x, column.data) * residual_unit,
+            column.monitor.history(),
+            solution.method,
+        )
+        for column, solution, restore in zip(columns, solutions, restorers, strict=True)
+    ]
+
+
+def summarise(outcomes: list[Outcome], x: Array, lam: Any, residual_norm: Any, history: Any) -> Result:
+    """One result for some outcomes, with a warning if the worst of them calls for it."""
+    status = worst([outcome.status for outcome in outcomes])
+    iterations = max(len(outcome.history) for outcome in outcomes)
+    if status.warning is not None:
+        warn(f"{status} (after {iterations} steps)" if not status.converged else str(status), status.warning)
+    methods = ", ".join(dict.fromkeys(outcome.method for outcome in outcomes))
+    return Result(x, lam, status, iterations, residual_norm, history, methods)

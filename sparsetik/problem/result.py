@@ -1,0 +1,134 @@
+"""What every solver returns."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend.vectors import Array
+
+
+class ConvergenceWarning(UserWarning):
+    """x did not reach the accuracy that was asked for."""
+
+
+class LambdaWarning(UserWarning):
+    """The rule could not choose λ as it is meant to."""
+
+
+class Status(Enum):
+    """How a solve ended, from the best outcome to the worst. `str` gives a sentence."""
+
+    CONVERGED = "x meets the tolerance"
+    ROUNDING_LEVEL = "x is as accurate as rounding allows"
+    NO_NOISE = "the data show no noise, so λ is the least worth trying, not an optimum"
+    AMBIGUOUS = (
+        "the data cannot tell noise from signal, so λ is kept small; pass noise= if you know its level"
+    )
+    NO_SIGNAL = (
+        "the data look like pure noise, so λ is very large and x is all but the prior; "
+        "if that is wrong, check A, b and noise=, or give λ"
+    )
+    NO_OPTIMUM = 'the rule has no minimum or root for these data, so λ is that of lam="auto"'
+    UNRESOLVED = (
+        "the search ran out of steps before it met the noise, so λ is the least it resolved, not an optimum; "
+        "raise maxiter, pass noise=, or give λ"
+    )
+    STOPPED = "the callback stopped the solve"
+    ILL_CONDITIONED = "rounding stopped the solve short of rtol; raise λ, or work in float64"
+    MAXITER = "maxiter was reached short of rtol; raise maxiter, rtol or λ, or pass a preconditioner"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def converged(self) -> bool:
+        """Whether x is the solution for the λ that is reported."""
+        return self not in (Status.STOPPED, Status.ILL_CONDITIONED, Status.MAXITER)
+
+    @property
+    def warning(self) -> type[Warning] | None:
+        """The warning that goes with this status."""
+        if self in (Status.ILL_CONDITIONED, Status.MAXITER):
+            return ConvergenceWarning
+        return LambdaWarning if self in (Status.NO_SIGNAL, Status.NO_OPTIMUM, Status.UNRESOLVED) else None
+
+
+def worst(statuses: list[Status]) -> Status:
+    """The status that speaks for several solves."""
+    return max(statuses, key=list(Status).index)
+
+
+@dataclass(frozen=True)
+class History:
+    """One entry a step: the λ in force, the objective there, and the estimated relative error of x.
+
+    The error is NaN while the hybrid method searches for λ.
+    """
+
+    lam: Array
+    objective: Array
+    error: Array
+
+    def __len__(self) -> int:
+        return len(self.lam)
+
+
+class Outcome(NamedTuple):
+    """One right-hand side's share of a `Result`."""
+
+    x: Array
+    lam: float
+    status: Status
+    residual_norm: float
+    history: History
+    method: str
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A solution, and how it was found.
+
+    Attributes
+    ----------
+    x : array
+    lam : float
+        The λ that x belongs to.
+    status : Status
+    iterations : int
+        Steps on the data, those of the search for λ included. A direct solve is one step.
+    residual_norm : float
+        ‖A x − b‖, weighted, recomputed from x.
+    history : History
+    method : str
+        The method that gave x, and its preconditioner.
+
+    If b has columns, so has x; `lam` and `residual_norm` are then arrays, `history` is a tuple, and
+    `status` and `iterations` are those of the worst column.
+    """
+
+    x: Array
+    lam: Any
+    status: Status
+    iterations: int
+    residual_norm: Any
+    history: Any
+    method: str
+
+    @property
+    def converged(self) -> bool:
+        """Whether x is the solution for `lam`, to the tolerance."""
+        return self.status.converged
+
+    def __repr__(self) -> str:
+        lam, residual = (
+            np.array2string(np.asarray(value), formatter={"float": "{:.4g}".format}, threshold=6)
+            for value in (self.lam, self.residual_norm)
+        )
+        steps = f"{self.iterations} step{'s' * (self.iterations != 1)}"
+        return (
+            f"Result: {'converged' if self.converged else 'not converged'} after {steps} of {self.method}\n"
+            f"  x: {self.x.dtype} of shape {self.x.shape}, λ = {lam}, residual norm = {residual}\n"
+            f"  {self.status}"
+        )

@@ -1,0 +1,134 @@
+"""The default rule: the λ whose error in x is expected to be nearest the least possible.
+
+The datum at singular value σ is modelled as Gaussian, of variance noise² × (1 + (σ / knee)^slope). Above the
+knee it is mostly signal, and below it mostly noise; slope 2 is a solution as rough as Γ allows. The data
+weigh every (knee, slope), and each of those predicts the error of x at every λ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..spectral.spectrum import Measure, Spectrum, filter_factors
+from .choice import Choice, Verdict, least, log_grid
+
+_SLOPES = np.arange(2, 7.1, 0.5)
+_STEEPEST_IF_COARSE = 4
+_LIKELY_SLOPE, _SLOPE_SPREAD = 3.0, 1.0
+# No power law is exactly true, so signal components beyond about this many add no confidence.
+_TRUSTED_COMPONENTS = 300
+# Components this far above the noise say little of the knee, and are given less weight...
+_STRONG_SIGNAL = 300
+# ...provided that this many components, and this much evidence of signal, remain.
+_ENOUGH_COMPONENTS, _ENOUGH_EVIDENCE = 20, 4.0
+
+
+class _Fit(NamedTuple):
+    """Hypotheses with their probabilities, and what the likeliest says."""
+
+    knees: Array
+    slopes: Array
+    probabilities: Array
+    components: float
+    evidence: float
+    noise_variance: float
+
+    def likeliest(self) -> tuple[Array, Array]:
+        best = np.argmax(self.probabilities, keepdims=True)
+        return self.knees[best], self.slopes[best]
+
+
+def _signal_to_noise(nodes: Array, knees: Array, slopes: Array) -> Array:
+    """For each hypothesis (rows) and node (columns)."""
+    logs = np.log(np.maximum(nodes, 1e-200)) - np.log(knees)[:, None]
+    return np.exp(np.clip(slopes[:, None] * logs, -80, 80))
+
+
+def _weigh(counts: Measure, energies: Measure, knees: Array, slopes: Array, noise: float | None) -> _Fit:
+    knees, slopes = (axis.ravel() for axis in np.meshgrid(knees, slopes))
+    size, ratios = counts.weights.sum(), _signal_to_noise(counts.nodes, knees, slopes)
+    whitened = 1 / (1 + _signal_to_noise(energies.nodes, knees, slopes)) @ energies.weights
+
+    def misfit(energy: Array) -> Array:
+        return size * np.log(energy) if noise is None else energy / noise**2
+
+    # The log-likelihood, less that of pure noise.
+    gain = (misfit(energies.weights.sum()) - misfit(whitened) - np.log1p(ratios) @ counts.weights) / 2
+    best = int(np.argmax(gain))
+    components = max(float(ratios[best] / (1 + ratios[best]) @ counts.weights), 0.0)
+    logs = gain / (1 + components / _TRUSTED_COMPONENTS) - ((slopes - _LIKELY_SLOPE) / _SLOPE_SPREAD) ** 2 / 2
+    probabilities = np.exp(logs - logs.max())
+    kept = probabilities > 1e-3
+    return _Fit(knees[kept], slopes[kept], probabilities[kept], components, gain[best], whitened[best] / size)
+
+
+def _fit(counts: Measure, energies: Measure, spectrum: Spectrum, noise: float | None) -> _Fit:
+    slopes = _SLOPES[_SLOPES <= _STEEPEST_IF_COARSE] if spectrum.coarse else _SLOPES
+    low, high = 3 * spectrum.limits[0], 3 * spectrum.extent[1]
+    rough = _weigh(counts, energies, log_grid(low, high, 4), slopes, noise).knees
+    knees = np.geomspace(max(rough.min() / 2, low), min(rough.max() * 2, high), 24)
+    return _weigh(counts, energies, knees, slopes, noise)
+
+
+def _near_knee(measure: Measure, greatest: float, fit: _Fit | None) -> Measure:
+    """The measure with less weight at the top of the spectrum, where a mean level or a trend dominates."""
+    weights = measure.weights * (1 - (measure.nodes / (1.001 * greatest)) ** 2) ** 2
+    if fit is not None:
+        weights /= 1 + _signal_to_noise(measure.nodes, *fit.likeliest())[0] / _STRONG_SIGNAL
+    return Measure(measure.nodes, weights)
+
+
+def _is_ambiguous(counts: Measure, energies: Measure, spectrum: Spectrum, fit: _Fit) -> bool:
+    """Whether the supposed noise could as well be signal, because A amplifies it so little."""
+    if fit.evidence < _ENOUGH_EVIDENCE and spectrum.condition < 100:
+        return True
+    order = np.argsort(counts.nodes)
+    bottom = counts.nodes[order[np.argmax(np.cumsum(counts.weights[order]) > 0.5)]]
+    noise_share = fit.noise_variance * counts.weights.sum() / energies.weights.sum()
+    return bool(spectrum.extent[1] < bottom * (5 + 100 * noise_share))
+
+
+def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum) -> float:
+    """The λ of least expected ratio between its error and the best λ's."""
+    nodes, weights = (values[energies.nodes > 0] for values in energies)
+    unregularised = weights * (spectrum.extent[1] / nodes) ** 2
+    ratios = _signal_to_noise(nodes, fit.knees, fit.slopes)
+    signal, noise = ratios / (1 + ratios), 1 / (1 + ratios)
+    unavoidable = (signal * noise) @ unregularised
+
+    def errors(lam: Array) -> Array:
+        kept = filter_factors(nodes, lam)
+        squares = kept**2 @ unregularised - 2 * (signal * unregularised) @ kept.T
+        squares += (signal**2 @ unregularised)[:, None]
+        # The last term hides the cancellation in that sum.
+        return np.sqrt(np.maximum(squares, 0) + (unavoidable + 1e-14 * (signal**2 @ unregularised))[:, None])
+
+    low, high = max(spectrum.limits[0], fit.knees.min() / 100), 10 * fit.knees.max()
+    best = errors(log_grid(low, high, 8)).min(axis=1)
+    return least(lambda lam: (fit.probabilities / best) @ errors(lam), low, high)[0]
+
+
+def expected_error(spectrum: Spectrum, noise: float | None) -> Choice:
+    """Choose λ for the error in x. `noise` is estimated unless it is given."""
+    (low, high), greatest = spectrum.limits, spectrum.extent[1]
+    # Γ's null space is fitted at every λ, and says nothing of the noise.
+    counts, energies = (
+        Measure(*(values[np.isfinite(measure.nodes)] for values in measure))
+        for measure in (spectrum.counts.coarsened(0.04), spectrum.energies.coarsened(0.04))
+    )
+    fit = whole = _fit(counts, energies, spectrum, noise)
+    for earlier in (False, True):
+        if fit.components < _ENOUGH_COMPONENTS:
+            break
+        near = (_near_knee(measure, greatest, fit if earlier else None) for measure in (counts, energies))
+        local = _fit(next(near), next(near), spectrum, noise)
+        if local.components < _ENOUGH_COMPONENTS or local.evidence < _ENOUGH_EVIDENCE:
+            break
+        fit = local
+    if noise is None and _is_ambiguous(counts, energies, spectrum, fit._replace(evidence=whole.evidence)):
+        return Choice(low, Verdict.AMBIGUOUS)
+    if whole.evidence < _ENOUGH_EVIDENCE:
+        return Choice(high, Verdict.NO_SIGNAL)
+    lam = _least_regret(energies, fit, spectrum)
+    return Choice(low, Verdict.NO_NOISE) if lam < 4 * low else Choice(lam)

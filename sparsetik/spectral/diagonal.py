@@ -1,0 +1,120 @@
+"""Problems that a fast transform diagonalises, exactly or away from the edges."""
+
+from functools import cached_property, reduce
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..operators.base import Embedding, Operator, Shape
+from ..operators.transforms import Transform
+from .spectrum import Measure
+
+
+class _Symbols:
+    """The measures of a problem whose AᴴA and ΓᴴΓ have the given eigenvalues in a transform."""
+
+    #: The least λ to consider, relative to the one that balances the two terms.
+    _relative_floor = 1e-12
+
+    def __init__(self, transform: Transform, power: Array, penalty: Array) -> None:
+        self._transform, self._power, self._penalty = transform, power, penalty
+
+    @cached_property
+    def _nodes(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self._power > 0, np.sqrt(self._power / self._penalty), 0).ravel()
+
+    @cached_property
+    def floor(self) -> float:
+        return self._relative_floor * float(np.sqrt(self._power.mean() / (self._penalty.mean() or 1)))
+
+    @cached_property
+    def condition(self) -> float:
+        least = self._power.min()
+        return float(np.sqrt(self._power.max() / least)) if least > 0 else np.inf
+
+    def _measure(self, weights: Array) -> Measure:
+        spread = np.broadcast_to(weights * self._transform.multiplicities(), self._power.shape)
+        return Measure(self._nodes, spread.ravel()).coarsened()
+
+    @cached_property
+    def counts(self) -> Measure:
+        return self._measure(np.ones(()))
+
+    def _squares(self, data: Array) -> Array:
+        if data.dtype.kind == "c":
+            return self._squares(data.real) + self._squares(data.imag)
+        return np.abs(self._transform.forward(data)) ** 2
+
+
+class DiagonalForm(_Symbols):
+    """A and ΓᴴΓ are both diagonal in one transform, so a solve is one pair of transforms."""
+
+    def __init__(self, transform: Transform, eigenvalues: Array, penalty: Array) -> None:
+        power = np.abs(eigenvalues) ** 2
+        power[power < 1e-28 * power.max()] = 0  # The transform's rounding, where the eigenvalue is zero.
+        super().__init__(transform, power, penalty)
+        self._eigenvalues = eigenvalues
+
+    @classmethod
+    def of(cls, A: Operator, gamma: Operator, gamma_is_identity: bool) -> "DiagonalForm | None":
+        """The diagonal form, if the operators offer one."""
+        if A.transform is None or not (gamma_is_identity or gamma.transform == A.transform):
+            return None
+        eigenvalues, penalty = A.eigenvalues(), gamma.gram_symbol(A.transform)
+        return None if eigenvalues is None or penalty is None else cls(A.transform, eigenvalues, penalty)
+
+    def energies(self, data: Array) -> Measure:
+        return self._measure(self._squares(data))
+
+    def trace(self, lam: float) -> float:
+        return float(np.sum((self._gains(lam) * self._eigenvalues).real * self._transform.multiplicities()))
+
+    def _gains(self, lam: float) -> Array:
+        gains = np.zeros_like(self._eigenvalues)
+        np.divide(
+            self._eigenvalues.conj(), self._power + lam**2 * self._penalty, gains, where=self._power > 0
+        )
+        return gains
+
+    def solve(self, data: Array, lam: float) -> Array:
+        return self._transform.filter(data, self._gains(lam))
+
+
+class Periodogram(_Symbols):
+    """An estimate of a convolution problem's measures from the Fourier transform of the tapered data.
+
+    The taper keeps the edges, where the problem is not periodic, from spilling over the spectrum.
+    """
+
+    _relative_floor = 1e-3  # Below this the taper's leakage hides the noise, and the iteration is slow.
+
+    def __init__(self, embedding: Embedding, frame: Shape, penalty: Array) -> None:
+        torus = embedding.torus
+        self._frame = frame
+        tapers = [self._taper(size) for size in frame]
+        self._window = reduce(np.multiply.outer, tapers).astype(np.float32)
+        # Tapering blurs the spectrum, so the response is blurred to match.
+        lags = torus.inverse(np.abs(embedding.response) ** 2).reshape(torus.shape)
+        for axis, (taper, size) in enumerate(zip(tapers, torus.shape, strict=True)):
+            overlap = np.fft.irfft(np.abs(np.fft.rfft(taper, size)) ** 2, size)
+            np.moveaxis(lags, axis, -1)[...] *= overlap / overlap[0]
+        power = np.maximum(torus.forward(lags).real, 0)
+        super().__init__(torus, power, penalty)
+
+    @staticmethod
+    def _taper(size: int) -> Array:
+        """Flat in the middle third and of mean square 1."""
+        position = (np.arange(size) + 0.5) / size
+        taper = np.sin(np.pi / 2 * np.minimum(3 * np.minimum(position, 1 - position), 1)) ** 2
+        return taper / np.sqrt(np.mean(taper**2))
+
+    @cached_property
+    def counts(self) -> Measure:
+        return self._measure(np.array(self._window.size / np.prod(self._transform.shape)))
+
+    def energies(self, data: Array) -> Measure:
+        mean = data.mean(dtype=np.promote_types(data.dtype, np.float64))
+        tapered = (data.reshape(self._frame) - data.dtype.type(mean)) * self._window
+        varying = self._measure(self._squares(self._transform.padded(tapered)))
+        return varying.with_node(np.inf, data.size * abs(mean) ** 2)

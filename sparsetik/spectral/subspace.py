@@ -1,0 +1,94 @@
+"""The problem projected on its own solutions at a few values of λ, for any Γ.
+
+The objective of the projected problem matches the true one, with its slope, at each of those λ, and
+interpolates it closely between them.
+"""
+
+import numpy as np
+
+from ..backend.vectors import Array, combine, dot
+from ..operators.base import Operator
+from .spectrum import Measure
+
+
+class SolutionSubspace:
+    """The span of some solutions for one right-hand side. `penalty` is ΓᴴΓ, and `balance` a typical λ."""
+
+    def __init__(self, A: Operator, penalty: Operator, data: Array, balance: float) -> None:
+        self._A, self._penalty, self._data, self._balance = A, penalty, data, balance
+        self._basis: list[Array] = []
+        self._grams = np.zeros((2, 0, 0))  # Of A and of Γ times the basis.
+        self._loads = np.zeros(0)  # (A × basis)ᴴ data
+        self._modes = self._cosines = self._sines = np.zeros(0)
+        self._anchor = 1.0, dot(data, data)
+
+    def __len__(self) -> int:
+        return len(self._basis)
+
+    def add(self, x: Array, lam: float, objective: float) -> None:
+        """Take over x, the solution at `lam` with this objective."""
+        # Only the new part is kept: a basis of whole solutions would be nearly dependent.
+        for weight, vector in zip(self._weights(lam), self._basis, strict=True):
+            combine(x, vector, -weight, 1.0)
+        self._basis.append(x)
+        image, pulled = np.empty_like(self._data), np.empty_like(x)
+        self._A.apply(x, image)
+        self._loads = np.append(self._loads, dot(image, self._data))
+        self._grams = np.pad(self._grams, ((0, 0), (0, 1), (0, 1)))
+        for gram, product, source in zip(
+            self._grams, (self._A.apply_adjoint, self._penalty.apply), (image, x), strict=True
+        ):
+            product(source, pulled)
+            gram[-1, :] = gram[:, -1] = [dot(vector, pulled) for vector in self._basis]
+        self._anchor = lam, objective
+        self._diagonalise()
+
+    def restrict(self, lams: list[float]) -> None:
+        """Keep only the span of the projected solutions at `lams`, which frees the other vectors."""
+        scales = self._scales()
+        mixture = (
+            np.linalg.qr(np.transpose([self._weights(lam) * scales for lam in lams]))[0] / scales[:, None]
+        )
+        for start in range(0, self._basis[0].size, 2**16):
+            pieces = [vector[start : start + 2**16] for vector in self._basis]
+            for piece, mixed in zip(pieces, mixture.T @ np.array(pieces), strict=False):
+                piece[:] = mixed
+        del self._basis[len(lams) :]
+        self._grams, self._loads = mixture.T @ self._grams @ mixture, self._loads @ mixture
+        self._diagonalise()
+
+    def _scales(self) -> Array:
+        squares = np.diag(self._grams[0] + self._balance**2 * self._grams[1])
+        return np.sqrt(np.where(squares > 0, squares, 1))
+
+    def _diagonalise(self) -> None:
+        scales = self._scales()
+        fit, penalty = self._grams / np.outer(scales, scales)
+        squares, vectors = np.linalg.eigh(fit + self._balance**2 * penalty)
+        kept = squares > 100 * np.finfo(self._data.dtype).eps
+        whitening = vectors[:, kept] / np.sqrt(squares[kept])
+        fit_squares, rotation = np.linalg.eigh(whitening.T @ fit @ whitening)
+        modes = (whitening @ rotation)[:, fit_squares > 0]
+        self._cosines = np.sqrt(fit_squares[fit_squares > 0])
+        self._sines = np.sqrt(np.maximum(np.sum(modes * (penalty @ modes), axis=0), 0))
+        self._modes = modes / scales[:, None]
+
+    def _weights(self, lam: float) -> Array:
+        if not self._basis:
+            return np.zeros(0)
+        return self._modes @ (self._loads @ self._modes / (self._cosines**2 + (lam * self._sines) ** 2))
+
+    def solution(self, lam: float) -> Array:
+        """The minimiser in the subspace."""
+        x = np.zeros(self._A.shape[1], self._data.dtype)
+        for weight, vector in zip(self._weights(lam), self._basis, strict=True):
+            combine(x, vector, weight, 1.0)
+        return x
+
+    def measure(self) -> Measure:
+        """The projected problem's energies."""
+        with np.errstate(divide="ignore"):
+            inside = Measure(self._cosines / self._sines, (self._loads @ self._modes / self._cosines) ** 2)
+        # Subtracting from ‖data‖² instead would cancel the little that the noise contributes.
+        lam, objective = self._anchor
+        return inside.with_node(0, max(objective - float(inside.unfiltered(lam)), 0.0))
