@@ -1,0 +1,109 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import io, sparse
+
+import sparsetik as st
+
+
+@pytest.fixture
+def problem(in_scratch_folder, rng):
+    A, b = rng.standard_normal((30, 12)), rng.standard_normal(30)
+    io.mmwrite("A.mtx", sparse.coo_array(A))
+    np.savetxt("b.csv", b)
+    return A, b
+
+
+def dense_answer(A, b, lam, gamma=None, weights=1.0, prior=0.0):
+    gamma = np.eye(A.shape[1]) if gamma is None else gamma
+    weighted = A.T * weights
+    prior = np.broadcast_to(prior, A.shape[1])
+    penalty = lam**2 * gamma.T @ gamma
+    return np.linalg.solve(weighted @ A + penalty, weighted @ b + penalty @ prior)
+
+
+def test_a_fixed_lambda(run, problem):
+    printed = run("solve A.mtx b.csv --lam 0.5 -o x.csv")
+    np.testing.assert_allclose(np.loadtxt("x.csv"), dense_answer(*problem, 0.5), atol=1e-5)
+    assert "λ         0.5\n" in printed.out
+
+
+def test_gamma_weights_and_prior_from_one_file(run, problem, rng):
+    parts = {"gamma": rng.random((15, 12)), "weights": rng.random(30), "prior": rng.random(12)}
+    io.savemat("p.mat", parts)
+    options = " ".join(f"--{name} p.mat:{name}" for name in parts)
+    assert run(f"solve A.mtx b.csv --lam 2 {options} --x0 p.mat:prior -q -o x.npy").out == ""
+    np.testing.assert_allclose(np.load("x.npy"), dense_answer(*problem, 2, **parts), atol=1e-5)
+
+
+def test_a_gradient_on_a_grid(run, problem):
+    gamma = np.vstack([np.diff(np.eye(12).reshape(3, 4, 12), axis=axis).reshape(-1, 12) for axis in (0, 1)])
+    run("solve A.mtx b.csv --lam 2 --gamma gradient --shape 3x4 -o x.npy")
+    np.testing.assert_allclose(np.load("x.npy"), dense_answer(*problem, 2, gamma).reshape(3, 4), atol=1e-5)
+
+
+def test_each_column_of_b_gets_its_own_lambda(run, problem, rng):
+    A, _ = problem
+    b = A @ rng.standard_normal((12, 2)) + rng.standard_normal((30, 2)) * [0.1, 1]
+    np.save("b.npy", b)
+    printed = run("solve A.mtx b.npy --lam gcv -o x.npy").out
+    lams = [float(lam) for lam in printed.splitlines()[0][1:].split(",")]
+    assert lams[0] < lams[1]
+    for column, lam in enumerate(lams):
+        np.testing.assert_allclose(np.load("x.npy")[:, column], dense_answer(A, b[:, column], lam), atol=1e-4)
+
+
+def test_no_convergence_warns_in_one_line_and_keeps_the_iterate(run, problem):
+    printed = run("solve A.mtx b.csv --lam 0.1 --method lsqr --maxiter 2 -o x.npy", status=3)
+    assert printed.err.startswith("sparsetik: warning:")
+    assert printed.err.count("\n") == 1
+    assert np.load("x.npy").shape == (12,)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("A.mtx missing.csv -o x.npy", "cannot read missing.csv: No such file"),
+        ("b.csv A.mtx --prior b.csv -o x.npy", "b.csv holds 30 × 1 values"),
+        ("A.mtx b.csv -o x.xlsx", "must end in one of"),
+        ("A.mtx b.csv -o nowhere/x.npy", "nowhere/x.npy: Its folder does not exist"),
+        ("A.mtx b.csv -o x.npy --lam best", "'best'"),
+        ("A.mtx b.csv -o x.npy --lam -1", "-1"),
+        ("A.mtx b.csv -o x.npy --gamma smooth", "identity, gradient, laplacian or a file"),
+        ("A.mtx b.csv -o x.npy --shape 5x5", "12 columns"),
+        ("A.mtx b.csv -o x.csv --shape 2x2x3", "cannot hold 2 × 2 × 3"),
+        ("A.mtx b.csv -o x.npy --threads 0", "positive integer"),
+    ],
+)
+def test_bad_input_is_one_line_and_writes_nothing(run, problem, line, cause):
+    printed = run(f"solve {line}", status=1)
+    assert cause in printed.err
+    assert printed.err.count("\n") == 1
+    assert sorted(os.listdir()) == ["A.mtx", "b.csv"]
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_an_input_is_never_replaced(run, problem, link):
+    link("b.csv", "x.csv")
+    before = Path("b.csv").read_bytes()
+    for output in ("b.csv", "./x.csv"):
+        assert "would replace the input" in run(f"solve A.mtx b.csv -o {output}", status=1).err
+    assert Path("b.csv").read_bytes() == before
+
+
+def test_ctrl_c_leaves_no_file(run, problem, monkeypatch):
+    def interrupt(*arguments, **keywords):
+        raise KeyboardInterrupt
+
+    for owner, name in ((os, "fsync"), (st, "solve")):
+        monkeypatch.setattr(owner, name, interrupt)
+        assert run("solve A.mtx b.csv --lam 1 -o x.npy", status=130).err.count("\n") == 1
+        assert sorted(os.listdir()) == ["A.mtx", "b.csv"]
+
+
+def test_illc1850(run, data):
+    folder = data / "sparse"
+    run(["solve", str(folder / "illc1850.mtx"), str(folder / "illc1850_b.mtx"), "--lam", "0", "-o", "x.mtx"])
+    assert np.linalg.norm(io.mmread("x.mtx")) == pytest.approx(16200.643684, rel=1e-5)
