@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from sparsetik.operators.beams import FanBeam, ParallelBeam
+
 # Balls as (x, y, z, radius, attenuation), in units of the object's radius.
 BALLS = np.array(
     [
@@ -66,3 +68,16 @@ def balls(beam, size, table=BALLS):
 
 def error(x, truth):
     return np.linalg.norm(np.ravel(x) - np.ravel(truth)) / np.linalg.norm(truth)
+
+
+def evenly(count, arc):
+    return np.arange(count) * arc / count
+
+
+def parallel(degrees, detectors=96, **options):
+    return ParallelBeam((96, 96), degrees=degrees, detectors=detectors, pixel_size=0.1, **options)
+
+
+def fan(degrees, detectors=110, **options):
+    distances = {"source_distance": 16, "detector_distance": 8, "detector_spacing": 0.15}
+    return FanBeam((96, 96), degrees=degrees, detectors=detectors, pixel_size=0.1, **distances, **options)

@@ -44,9 +44,7 @@ def random_beam(rng):
         return FanBeam(shape, detectors=columns, detector_spacing=spacing[0], detector_distance=0, **common)
     common["center"] = rng.uniform(0, rows - 1), common["center"]
     shape = (rng.integers(1, 50), *shape)
-    return ConeBeam(
-        shape, detectors=(rows, columns), detector_spacing=spacing[::-1], detector_distance=0, **common
-    )
+    return ConeBeam(shape, detectors=(rows, columns), detector_spacing=spacing[::-1], detector_distance=0, **common)
 
 
 def joseph(beam, image):
@@ -61,9 +59,7 @@ def joseph(beam, image):
         own = 1 + np.argmax(np.abs(direction[1:]), axis=0) == axis
         step = direction[:, own] / direction[axis, own]
         lines = np.arange(volume.shape[axis]) - start[axis, own][:, None]
-        values = map_coordinates(
-            volume, start[:, own, None] + step[..., None] * lines, order=1, mode="grid-constant"
-        )
+        values = map_coordinates(volume, start[:, own, None] + step[..., None] * lines, order=1, mode="grid-constant")
         totals[own] = values.sum(axis=1) * np.linalg.norm(step, axis=0) * beam.pixel_size
     return totals
 
@@ -88,9 +84,7 @@ def test_other_processors_give_the_same_sums(features):
         pytest.skip("this processor lacks those instructions")
     test = f"{__file__}::test_any_geometry_gives_josephs_sums_and_their_adjoint[float32]"
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    run = subprocess.run(
-        [sys.executable, "-m", "pytest", test], env=environment, capture_output=True, text=True
-    )
+    run = subprocess.run([sys.executable, "-m", "pytest", test], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
 
 
@@ -120,9 +114,7 @@ def test_parallel_beam_is_astras_linear_projector(rng):
 
 def test_fan_beam_has_astras_orientation_and_at_least_its_accuracy():
     astra = pytest.importorskip("astra")
-    beam = FanBeam(
-        (71, 60), degrees=DEGREES, detectors=99, **FAN | {"pixel_size": 1, "detector_spacing": 1.5}
-    )
+    beam = FanBeam((71, 60), degrees=DEGREES, detectors=99, **FAN | {"pixel_size": 1, "detector_spacing": 1.5})
     geometry = astra.create_proj_geom("fanflat", 1.5, 99, beam.radians, 60, 30)
     peer = astra.OpTomo(astra.create_projector("line_fanflat", geometry, astra.create_vol_geom(71, 60)))
     image, scan = gaussian(beam, (8.0, -5.0, 0.0), 4.0)
@@ -193,9 +185,7 @@ def test_slabs_add_up_to_the_volume(kind, rng):
 
 def test_some_of_the_views(beam, rng):
     x = rng.random(beam.shape[1])
-    assert (
-        error(beam.replace(views=slice(1, None, 3)) @ x, (beam @ x).reshape(beam.range_shape)[1::3]) < 1e-14
-    )
+    assert error(beam.replace(views=slice(1, None, 3)) @ x, (beam @ x).reshape(beam.range_shape)[1::3]) < 1e-14
 
 
 def test_the_likely_slip_of_units_is_named():

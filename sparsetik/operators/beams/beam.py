@@ -60,12 +60,13 @@ class Beam(InPlaceOperator):
         self._check_rays()
         self._turns = bundles_by_turn(radians, self.detectors, self.fan)
 
-    def _radius(self) -> float:
+    @property
+    def radius(self) -> float:
         """How many pixels from the axis the interpolated image reaches."""
         return math.hypot(self.domain_shape[-2] + 1, self.domain_shape[-1] + 1) / 2
 
     def _check_rays(self) -> None:
-        radius = self._radius()
+        radius = self.radius
         if radius * self.fan.divergence >= 1:
             raise ValueError(
                 f"source_distance is {self.source_distance:g}, which puts the source inside the grid, whose "
@@ -118,9 +119,7 @@ class Beam(InPlaceOperator):
     def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._by_parts(self._backproject, out, y, scale, keep)
 
-    def _by_parts(
-        self, product: Callable[..., None], out: Array, x: Array, scale: float, keep: float
-    ) -> float:
+    def _by_parts(self, product: Callable[..., None], out: Array, x: Array, scale: float, keep: float) -> float:
         """The kernels are real, so complex vectors take two products."""
         factors = float(scale) * self.pixel_size, float(keep)
         x = np.ascontiguousarray(x, out.dtype)
@@ -247,6 +246,4 @@ class FanBeam(Beam):
         self.detector_distance = checked_number("detector_distance", detector_distance)
         if self.detector_distance < 0:
             raise ValueError(f"detector_distance runs from the axis, and cannot be {detector_distance!r}")
-        super().__init__(
-            shape, checked_angles(degrees, radians), detectors, center, pixel_size, detector_spacing
-        )
+        super().__init__(shape, checked_angles(degrees, radians), detectors, center, pixel_size, detector_spacing)

@@ -52,9 +52,7 @@ class ConeBeam(FanBeam):
     ) -> None:
         shape = checked_shape(shape)
         if len(shape) != 3:
-            raise ValueError(
-                f"shape must be (slices, y, x) in cone beam, not {shape}; FanBeam takes one slice"
-            )
+            raise ValueError(f"shape must be (slices, y, x) in cone beam, not {shape}; FanBeam takes one slice")
         rows, columns = checked_shape(checked_pair("detectors", detectors), "detectors")
         row, column = (None, None) if center is None else checked_pair("center", center)
         spacings = detector_spacing if np.ndim(detector_spacing) else (detector_spacing, detector_spacing)
@@ -103,7 +101,7 @@ class ConeBeam(FanBeam):
 
     def _rows_seeing(self, start: int, stop: int) -> slice:
         up = self.elevation
-        nearness = self._radius() * self.fan.divergence
+        nearness = self.radius * self.fan.divergence
         heights = np.array([start - 1, stop]) - up.orbit
         rows = up.center + np.outer(heights, [1 / (1 - nearness), 1 / (1 + nearness)]) / up.pitch
         first, last = max(math.floor(rows.min()), 0), min(math.ceil(rows.max()), up.rows - 1)

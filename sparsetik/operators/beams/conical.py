@@ -111,9 +111,7 @@ def _project(
                     blend = moved(address(plane), line * stride)
                     for z in range(0, up.slices, lanes):
                         store(blend, z, fused(load(right, z), share, load(left, z) * (1 - share)))
-                _trace_rows(
-                    up, up.pitch * gain * bundle.cos, up.pitch * gain * fan.divergence, starts, slopes
-                )
+                _trace_rows(up, up.pitch * gain * bundle.cos, up.pitch * gain * fan.divergence, starts, slopes)
                 for row in range(0, up.rows, lanes):
                     store(totals, row, filled(totals, 0))
                 lines = address(plane), stride, bottom - top
@@ -185,19 +183,14 @@ def blank_voxels(volume: Array) -> tuple[Array, list[tuple[Array, Array]]]:
     return voxels, [(voxels[y + 1, 1:-1, :slices], volume[:, y].T) for y in range(height)]
 
 
-def _batches(
-    scan: Array, turns: dict[int, Array]
-) -> Iterator[tuple[int, Array, Array, list[tuple[Array, Array]]]]:
+def _batches(scan: Array, turns: dict[int, Array]) -> Iterator[tuple[int, Array, Array, list[tuple[Array, Array]]]]:
     """A turn, some of its bundles, zeros indexed (bundle, column, row), and those paired with the scan."""
     _, rows, columns = scan.shape
     views = aligned_zeros((min(BATCH, len(scan)), columns, padded(rows)), scan.dtype)
     for turn, bundles in turns.items():
         for batch in np.array_split(bundles, -(-len(bundles) // BATCH)):
             spans = [(view, slice(first, first + count)) for view, first, count, *_ in batch.tolist()]
-            pairs = [
-                (own[span, :rows], scan[view, :, span].T)
-                for own, (view, span) in zip(views, spans, strict=False)
-            ]
+            pairs = [(own[span, :rows], scan[view, :, span].T) for own, (view, span) in zip(views, spans, strict=False)]
             yield turn, batch, views, pairs
             views.fill(0)
 

@@ -26,9 +26,7 @@ def checked_angles(degrees: ArrayLike | None, radians: ArrayLike | None) -> Arra
     name, given = ("degrees", degrees) if radians is None else ("radians", radians)
     angles = np.atleast_1d(given)
     if angles.ndim != 1 or not angles.size or angles.dtype.kind not in "iuf":
-        raise ValueError(
-            f"{name} must list one real angle for each view, not {angles.dtype} of shape {angles.shape}"
-        )
+        raise ValueError(f"{name} must list one real angle for each view, not {angles.dtype} of shape {angles.shape}")
     angles = angles.astype(np.float64)
     check_finite(name, angles)
     span = 0.0 if isinstance(given, Trusted) else np.ptp(angles)

@@ -76,9 +76,7 @@ def _as_lanes(context: Any, builder: Any, signature: Any, values: Any) -> list[A
     """The arguments of a call, with each number repeated in every lane."""
     kind = signature.return_type
     return [
-        value
-        if given == kind
-        else _repeat(builder, context.cast(builder, value, given, kind.dtype), kind.count)
+        value if given == kind else _repeat(builder, context.cast(builder, value, given, kind.dtype), kind.count)
         for value, given in zip(values, signature.args, strict=True)
     ]
 
@@ -149,9 +147,7 @@ def address(typing: Any, array: Any) -> Any:
 @intrinsic
 def moved(typing: Any, pointer: Any, entries: Any) -> Any:
     """`pointer`, that many entries further on."""
-    return pointer(pointer, types.intp), lambda context, builder, _, values: builder.gep(
-        values[0], values[1:]
-    )
+    return pointer(pointer, types.intp), lambda context, builder, _, values: builder.gep(values[0], values[1:])
 
 
 @intrinsic
@@ -172,9 +168,7 @@ def counting(typing: Any, pointer: Any) -> Any:
 def filled(typing: Any, pointer: Any, value: Any) -> Any:
     """`value` in every lane, in the precision of the entries behind `pointer`."""
     kind = _LanesType(pointer.dtype)
-    return kind(pointer, kind.dtype), lambda context, builder, _, values: _repeat(
-        builder, values[1], kind.count
-    )
+    return kind(pointer, kind.dtype), lambda context, builder, _, values: _repeat(builder, values[1], kind.count)
 
 
 @intrinsic

@@ -10,7 +10,7 @@ from ...backend.compilation import kernel
 from ...backend.threads import run_ranges, threads_for
 from ...backend.vectors import Array
 from .lanes import WIDEST, Pointer, address, aligned_zeros, inlined, moved, padded
-from .rays import Fan, spread_on_line, sum_lines, trace, transfer
+from .rays import Fan, sighting, spread_on_line, sum_lines, trace, transfer
 
 # Lines that stay in the cache while every ray crosses them.
 TILE = 32
@@ -55,9 +55,7 @@ def _project(
             for ray in range(bundle.count):
                 length = math.sqrt(1 + trace(fan, bundle, ray, size)[1] ** 2)
                 kept = keep * sinogram[bundle.index, bundle.first + ray] if keep else 0.0
-                sinogram[bundle.index, bundle.first + ray] = (
-                    scale * length * totals[member * room + ray] + kept
-                )
+                sinogram[bundle.index, bundle.first + ray] = scale * length * totals[member * room + ray] + kept
 
 
 @kernel
@@ -75,12 +73,9 @@ def _backproject(
             for ray in range(count):
                 values[ray] = measured[ray] * np.sqrt(np.float32(1) + slopes[ray] * slopes[ray])
             densest = min(trace(fan, bundle, 0, size)[2], trace(fan, bundle, count - 1, size)[2]) ** 2
-            middle, left = fan.center - bundle.first, -(size + 1) / 2
             for line in range(top, min(top + TILE, depth)):
                 level = height - line
-                across = (left * cos + level * sin) / fan.pitch
-                away, tilt = 1 + fan.divergence * (level * cos - left * sin), -fan.divergence * sin
-                inverse = cos / fan.pitch + middle * tilt, across + middle * away, tilt, away
+                inverse = sighting(fan, cos, sin, size, level, bundle.first)
                 gap = fan.pitch * densest * (cos + level * fan.divergence)
                 pixels = moved(address(lines), line * stride)
                 spread_on_line(pixels, size, level, (starts, slopes, count), values, gap, inverse, spare)
@@ -132,9 +127,7 @@ def backproject_slice(
     for turn, bundles in turns.items():
         target = np.rot90(image, turn)
 
-        def run(
-            top: int, bottom: int, target: Array = target, bundles: Array = bundles, keep: float = keep
-        ) -> None:
+        def run(top: int, bottom: int, target: Array = target, bundles: Array = bundles, keep: float = keep) -> None:
             depth, size = target.shape
             lines = blank_lines(bottom - top, size, image.dtype)
             scratch = aligned_zeros((5, padded(max(columns, size)) + WIDEST), image.dtype, margin=columns)

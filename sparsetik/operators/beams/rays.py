@@ -34,9 +34,7 @@ from .lanes import (
     width,
 )
 
-BUNDLE = np.dtype(
-    [("index", np.intp), ("first", np.intp), ("count", np.intp), ("cos", float), ("sin", float)]
-)
+BUNDLE = np.dtype([("index", np.intp), ("first", np.intp), ("count", np.intp), ("cos", float), ("sin", float)])
 
 
 class Fan(NamedTuple):
@@ -71,6 +69,19 @@ def trace(fan: Fan, bundle: Any, ray: int, size: int) -> tuple[float, float, flo
     tilt = offset * fan.divergence
     depth = 1 / (bundle.cos + tilt * bundle.sin)
     return offset * depth + (size + 1) / 2, (tilt * bundle.cos - bundle.sin) * depth, depth
+
+
+@inlined
+def sighting(
+    fan: Fan, cos: float, sin: float, size: int, height: float, first: int
+) -> tuple[float, float, float, float]:
+    """(a, b, c, d) such that position p on a line is seen by column ``first + (a p + b) / (c p + d)``.
+
+    The divisor is the point's depth from the source, over the axis's.
+    """
+    left, middle = -(size + 1) / 2, fan.center - first
+    c, d = -fan.divergence * sin, 1 + fan.divergence * (height * cos - left * sin)
+    return cos / fan.pitch + middle * c, (left * cos + height * sin) / fan.pitch + middle * d, c, d
 
 
 @inlined

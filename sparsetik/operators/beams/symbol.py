@@ -40,9 +40,7 @@ def _density(angles: Array, direction: Array, blur: Array) -> Array:
     """The views per unit angle around each direction, over their mean, under a Lorentzian blur."""
     from scipy.ndimage import map_coordinates
 
-    counts = np.bincount(
-        np.rint(angles * _DIRECTIONS / np.pi).astype(int) % _DIRECTIONS, minlength=_DIRECTIONS
-    )
+    counts = np.bincount(np.rint(angles * _DIRECTIONS / np.pi).astype(int) % _DIRECTIONS, minlength=_DIRECTIONS)
     harmonics = scipy.fft.rfft(counts / counts.mean())
     table = scipy.fft.irfft(harmonics * np.exp(-2 * np.outer(_BLURS, np.arange(len(harmonics)))))
     row = np.interp(np.log(blur), np.log(_BLURS), np.arange(len(_BLURS)))

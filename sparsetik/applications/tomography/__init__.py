@@ -1,0 +1,1 @@
+"""From the counts of a scan to a reconstruction."""

@@ -1,0 +1,181 @@
+"""Filtered backprojection."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import scipy.fft
+from numpy.typing import ArrayLike
+
+from ...backend.threads import run_ranges
+from ...backend.vectors import Array, working_dtype
+from ...operators.base import check_choice
+from ...operators.beams import Beam, ConeBeam
+from ...operators.beams.conical import blank_voxels, copy_matrices
+from ...operators.beams.planar import blank_lines, for_each_slice
+from .coverage import ray_weights
+from .scans import by_rows, checked_sinogram
+from .smearing import smear_on_lines, smear_on_voxels
+
+# Gains by frequency, in cycles per column.
+WINDOWS: dict[str, Callable[[Array], Array]] = {
+    "ramp": np.ones_like,
+    "shepp-logan": np.sinc,
+    "cosine": lambda frequency: np.cos(np.pi * frequency),
+    "hann": lambda frequency: np.cos(np.pi * frequency) ** 2,
+}
+
+
+def fbp(sinogram: ArrayLike, beam: Beam, *, window: str = "ramp") -> Array:
+    """Reconstruct by filtered backprojection; in cone beam, by Feldkamp, Davis and Kress's method.
+
+    The angles may be uneven and cover a half turn, a short scan or a whole turn, in which the axis may be
+    near one end of the detector. A sample that is wider than the detector is continued as a cylinder, so
+    it gets no bright rim.
+
+    Parameters
+    ----------
+    sinogram : array_like
+        Finite line integrals, of shape ``beam.range_shape`` or flat.
+    beam : ParallelBeam, FanBeam or ConeBeam
+        The geometry.
+    window : {"ramp", "shepp-logan", "cosine", "hann"}
+        The filter, from the sharpest to the least noisy.
+
+    Returns
+    -------
+    ndarray
+        Attenuation per unit length, of shape ``beam.domain_shape``, in the sinogram's precision.
+
+    Examples
+    --------
+    >>> from sparsetik.operators.beams import ParallelBeam
+    >>> beam = ParallelBeam((64, 64), degrees=np.arange(180), detectors=92)
+    >>> print(fbp(beam @ np.ones(64 * 64), beam)[16:48, 16:48].mean().round(2))
+    1.0
+    """
+    if not isinstance(beam, Beam):
+        raise TypeError(f"beam must be a ParallelBeam, FanBeam or ConeBeam, not {type(beam).__name__}")
+    check_choice("window", window, WINDOWS)
+    scan = checked_sinogram(sinogram, beam)
+    volume = np.empty((1, *beam.domain_shape)[-3:], working_dtype(scan.dtype))
+    ramp = _Ramp(scan, beam, window, volume.dtype)
+    if isinstance(beam, ConeBeam):
+        _fill_volume(volume, scan, beam, ramp)
+    else:
+        sinograms = by_rows(scan)
+        for_each_slice(
+            lambda index, work: _fill_slice(volume[index], sinograms[index], beam, ramp, work),
+            len(volume),
+            volume[0].size * len(scan) / 4,
+        )
+    return volume.reshape(beam.domain_shape)
+
+
+class _Ramp:
+    """The weights and the filter, on a detector widened to hold the grid's shadow and the sample's."""
+
+    def __init__(self, scan: Array, beam: Beam, window: str, dtype: np.dtype) -> None:
+        fan, self.measured = beam.fan, scan.shape[-1]
+        self.longest = math.ceil(max(_overhangs(row)[1].max() for row in by_rows(scan)))
+        shadow = beam.radius / math.sqrt(1 - (beam.radius * fan.divergence) ** 2) / fan.pitch
+        shadow = min(shadow, 4 * self.measured)
+        self.before = max(self.longest, math.ceil(shadow - fan.center))
+        self.columns = self.before + max(self.measured + self.longest, math.ceil(shadow + fan.center) + 1)
+        self.fan = fan._replace(center=fan.center + self.before)
+        offsets = np.arange(self.columns) - self.fan.center
+        self.weights = (ray_weights(beam, offsets) / (fan.pitch * beam.pixel_size)).astype(dtype)
+        self.tangents = (offsets * fan.pitch * fan.divergence).astype(dtype)
+        self.length = scipy.fft.next_fast_len(2 * self.columns, real=True)
+        # The ramp is sampled in space, since sampling it in frequency would shift the image's mean.
+        lags = np.minimum(np.arange(self.length), self.length - np.arange(self.length))
+        impulse = np.where(lags == 0, 0.25, -(lags % 2) / (np.pi * np.maximum(lags, 1)) ** 2)
+        frequency = scipy.fft.rfftfreq(self.length)
+        # A pixel that is wider than a column gets the mean over its width.
+        averaging = np.sinc(frequency / min(fan.pitch, 1)) / np.sinc(frequency)
+        self.gains = (scipy.fft.rfft(impulse).real * WINDOWS[window](frequency) * averaging).astype(dtype)
+
+    def __call__(self, lines: Array, views: int | slice, rise: Array | float = 0.0) -> Array:
+        """Filter detector lines of these views, whose rays climb by `rise` per unit of depth."""
+        wide = np.zeros((len(lines), self.length), self.gains.dtype)
+        end = self.before + self.measured
+        wide[:, self.before : end] = lines
+        values, lengths = _overhangs(lines)
+        beyond, half = np.arange(1, self.longest + 1, dtype=wide.dtype), self.measured / 2
+        spent = beyond * (beyond + 2 * half) / (lengths * (lengths + 2 * half))[..., None]
+        left, right = values[..., None] * np.sqrt(np.maximum(1 - spent, 0))
+        wide[:, self.before - self.longest : self.before] = left[:, ::-1]
+        wide[:, end : end + self.longest] = right
+        wide[:, : self.columns] *= self.weights[views] / np.sqrt(1 + self.tangents**2 + rise**2)
+        spectrum = scipy.fft.rfft(wide)
+        spectrum *= self.gains
+        return scipy.fft.irfft(spectrum, self.length, overwrite_x=True)[:, : self.columns]
+
+
+def _overhangs(lines: Array) -> tuple[Array, Array]:
+    """The value at both ends of each line, and how many columns further a uniform cylinder would reach.
+
+    The cylinder is fitted to the outer columns. As features there can mislead, the whole line bounds it.
+    """
+    columns = lines.shape[1]
+    lines = lines.astype(working_dtype(lines.dtype), copy=False)
+    few, band = max(1, columns // 128), max(1, columns // 10)
+    ends = np.array([lines[:, :band], lines[:, : -band - 1 : -1]])
+    values = ends[..., :few].mean(axis=-1)
+
+    def length(part: Array, share: float) -> Array:
+        """From the mean square of a part that covers this share of the way from the end to the middle."""
+        mean_square = np.einsum("...i,...i", part, part) / part.shape[-1]
+        ratio = values**2 / np.maximum(mean_square, values**2 / 0.99 + np.finfo(lines.dtype).tiny)
+        spread = 1 - share + share**2 / 3
+        return columns / 2 * (np.sqrt((1 - spread * ratio) / (1 - ratio)) - 1)
+
+    least = length(lines, 1)
+    return values, np.clip(np.clip(length(ends, 2 * band / columns), least, 2 * least), 1, columns)
+
+
+def _batches(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def _fill_slice(image: Array, sinogram: Array, beam: Beam, ramp: _Ramp, work: float) -> None:
+    depth, size = image.shape
+    lines = blank_lines(depth, size, image.dtype)
+    for batch in _batches(len(sinogram), 64):
+        _add_to_lines(lines, size, ramp(sinogram[batch], batch), beam.radians[batch], ramp, work / len(sinogram))
+    image[:] = lines[:, :size]
+
+
+def _add_to_lines(lines: Array, size: int, filtered: Array, radians: Array, ramp: _Ramp, work: float) -> None:
+    views = blank_lines(2 * len(filtered), ramp.columns, lines.dtype)
+    views[::2, : ramp.columns], views[1::2, : ramp.columns] = filtered, filtered[:, ::-1]
+    run_ranges(
+        lambda *span: smear_on_lines(lines, size, *span, views, ramp.columns, radians, ramp.fan),
+        len(lines),
+        work * len(filtered),
+    )
+
+
+def _fill_volume(volume: Array, scan: Array, beam: ConeBeam, ramp: _Ramp) -> None:
+    up = beam.elevation
+    voxels, rows = blank_voxels(volume)
+    rise = ((np.arange(up.rows) - up.center) * up.pitch * beam.fan.divergence).astype(volume.dtype)[:, None]
+
+    def add(batch: slice) -> None:
+        count = batch.stop - batch.start
+        views = blank_lines(count * ramp.columns, up.rows, volume.dtype).reshape(count, ramp.columns, -1)
+
+        def filter_views(start: int, stop: int) -> None:
+            for own, view in enumerate(range(batch.start + start, batch.start + stop), start):
+                views[own, :, : up.rows] = ramp(scan[view], view, rise).T
+
+        run_ranges(filter_views, count, 10 * views.size)
+        run_ranges(
+            lambda *span: smear_on_voxels(voxels, *span, views, beam.radians[batch], ramp.fan, up),
+            volume.shape[1],
+            count * volume.size / 4,
+        )
+
+    for batch in _batches(len(scan), min(16, 1 + len(scan) // 16)):
+        add(batch)
+    copy_matrices([pair[::-1] for pair in rows])
