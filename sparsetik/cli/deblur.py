@@ -19,9 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Name a variable in a .mat, .npz or .h5 file as photo.mat:y."
     add = parser.add_argument
     add("image", metavar="IMAGE", help="PNG, JPEG, TIFF, an array file, or a folder of numbered slices")
-    add(
-        "--psf", required=True, help="a file, gaussian:SIGMA, disk:RADIUS or motion:LENGTH,DEGREES, in pixels"
-    )
+    add("--psf", required=True, help="a file, gaussian:SIGMA, disk:RADIUS or motion:LENGTH,DEGREES, in pixels")
     options.add_output(parser, "the restored image: .png, .jpg, .tif, .npy, .npz, .mat, .h5 or .csv")
     add("--flip-psf", action="store_true", help="the PSF is stored as a correlation kernel: reverse its axes")
     add("--linear", action="store_true", help="the image is in sRGB: deblur it in linear light")

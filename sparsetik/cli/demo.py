@@ -7,8 +7,8 @@ from pathlib import Path
 import sparsetik as st
 
 _HEIGHT, _WIDTH = 432, 640
-_LENGTH, _DEGREES = 17, 30
-_NOISE = 0.003
+_SHAKE = 21
+_NOISE = 0.002
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,19 +20,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import numpy as np
 
-    from ..operators.psf import motion_psf
     from .files.image import Image
     from .pictures import check_picture, save_comparison
-    from .scene import draw_scene
+    from .scene import draw_scene, draw_shake
 
     check_picture(arguments.output)
     print(
-        f"Restoring a {_WIDTH} × {_HEIGHT} colour picture with {_LENGTH} pixels of motion blur "
+        f"Restoring a {_WIDTH} × {_HEIGHT} colour picture with {_SHAKE} pixels of camera shake "
         f"and {_NOISE:.1%} noise. The first run also compiles the kernels.",
         flush=True,
     )
     rng = np.random.default_rng(0)
-    psf = motion_psf(_LENGTH, _DEGREES)
+    psf = draw_shake(_SHAKE)
     # As in a camera, light from beyond the frame spills into it.
     blur = st.Blur(psf, (_HEIGHT, _WIDTH), boundary="unknown")
     scene = draw_scene(blur.domain_shape, rng)

@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _complain("stopped", "interrupted")
         return INTERRUPTED
+    except BrokenPipeError:
+        pass  # Whatever was reading the report, such as `head`, has seen enough.
     except OSError as error:
         _complain("error", f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError as error:

@@ -20,9 +20,7 @@ def add_solver_options(parser: ArgumentParser) -> None:
     """Add the options that `solver_keywords` reads."""
     group = parser.add_argument_group("solver")
     add = group.add_argument
-    add(
-        "--lam", type=_number_or_name, default="auto", help="λ, or a rule: auto, gcv, rgcv, wgcv, discrepancy"
-    )
+    add("--lam", type=_number_or_name, default="auto", help="λ, or a rule: auto, gcv, rgcv, wgcv, discrepancy")
     add("--noise", type=float, metavar="SD", help="the standard deviation of one weighted datum, if known")
     add("--rtol", type=float, help="the relative error of the result to aim at")
     add("--maxiter", type=int, metavar="N", help="the most iterations to take")

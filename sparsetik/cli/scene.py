@@ -29,6 +29,15 @@ def draw_scene(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return np.asarray(picture.reduce(_OVERSAMPLING)) / 255
 
 
+def draw_shake(size: int) -> Array:
+    """A square PSF: the curling path of a hand that moves at an uneven speed."""
+    time = np.linspace(0, 1, 2000) ** 1.6
+    path = np.array([np.sin(5.5 * time + 0.6) * (0.3 + 0.5 * time), 2 * time - 1 + 0.3 * np.sin(9 * time)])
+    path -= path.mean(axis=1, keepdims=True)
+    psf, *_ = np.histogram2d(path[0], path[1], bins=size, range=[(-np.abs(path).max(), np.abs(path).max())] * 2)
+    return psf / psf.sum()
+
+
 def _draw_land(height: int, width: int, rng: np.random.Generator) -> Image.Image:
     levels = np.linspace(0, 1, height)
     sky = np.transpose([np.interp(levels, list(_SKY), channel) for channel in np.transpose([*_SKY.values()])])

@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 _PANEL_INCHES = 6.4
 
 
-def before_and_after(
-    before: Array, after: Array, titles: tuple[str, str] = ("Blurred", "Restored")
-) -> "Figure":
+def before_and_after(before: Array, after: Array, titles: tuple[str, str] = ("Blurred", "Restored")) -> "Figure":
     """Two images side by side.
 
     Parameters
@@ -26,7 +24,7 @@ def before_and_after(
         Plain text to go above each.
     """
     aspect = np.clip(before.shape[0] / before.shape[1], 0.2, 1.5)
-    figure = new_figure(figsize=(2 * _PANEL_INCHES + 0.2, aspect * _PANEL_INCHES + 0.45), dpi=100)
+    figure = new_figure(figsize=(2 * _PANEL_INCHES + 0.2, aspect * _PANEL_INCHES + 0.36), dpi=100)
     for axes, image, title in zip(figure.subplots(1, 2), (before, after), titles, strict=True):
         axes.imshow(np.clip(image, 0, 1), cmap="gray", vmin=0, vmax=1)
         axes.set_title(title, parse_math=False)

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import errno
+import io
 import os
 import secrets
 import shutil
@@ -10,6 +11,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+class _CheckedFile(io.BufferedRandom):
+    """Hides its descriptor: given one, Pillow writes to it directly and misses a write that falls short."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a binary file that takes the place of `path` only if the block ends without an error.
@@ -17,12 +25,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     A file that is replaced keeps its permissions, and a symbolic link keeps pointing at it.
     """
     with _draft_for(path) as (draft, target):
-        with draft.open("x+b") as file:
+        with _CheckedFile(io.FileIO(draft, "x+")) as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(file.raw.fileno())
         draft.replace(target)
 
 

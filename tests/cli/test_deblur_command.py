@@ -63,9 +63,7 @@ def test_colour_is_restored_in_linear_light_and_alpha_kept(run, rng, samples):
 def test_a_hyperstack_is_restored_by_slice_or_by_volume(run, rng, psf):
     sharp = rng.random((6, 2, 10, 12), np.float32)
     np.save("psf.npy", psf)
-    tifffile.imwrite(
-        "y.tif", blur(sharp, psf, (0, 2, 3)[-psf.ndim :]), imagej=True, metadata={"axes": "ZCYX"}
-    )
+    tifffile.imwrite("y.tif", blur(sharp, psf, (0, 2, 3)[-psf.ndim :]), imagej=True, metadata={"axes": "ZCYX"})
     run(f"deblur y.tif --psf psf.npy {EXACT} -o x.tif")
     np.testing.assert_allclose(tifffile.imread("x.tif"), sharp, atol=1e-3)
 

@@ -11,7 +11,7 @@ import tifffile
 from sparsetik.cli import srgb
 from sparsetik.cli.files.image import Image
 from sparsetik.cli.files.read_images import read_image
-from sparsetik.cli.files.write_images import output_dtype, write_image
+from sparsetik.cli.files.write_images import WRITABLE, output_dtype, write_image
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -171,6 +171,20 @@ def test_a_change_of_depth_scales_colour_and_alpha():
 def test_12_bit_counts_do_not_come_out_black_in_8_bits():
     image = Image(np.array([[0, 40, 200]], np.uint16), "YX")
     assert save("out.png", image, depth="8").pixels.tolist() == [[0, 51, 255]]
+
+
+@pytest.mark.parametrize("kind", WRITABLE)
+def test_running_out_of_space_leaves_no_file(tmp_path, rng, kind):
+    resource = pytest.importorskip("resource")
+    image = Image(rng.random((100, 100)), "YX")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            save(f"out{kind}", image)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_srgb_curve():

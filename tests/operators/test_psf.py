@@ -31,9 +31,7 @@ def test_bad_size_is_refused(make, size):
 def test_gaussian_is_each_pixels_probability():
     psf = gaussian_psf(1.3, ndim=1)
     centres = np.arange(len(psf)) - len(psf) // 2
-    np.testing.assert_allclose(
-        psf, norm.cdf(centres + 0.5, scale=1.3) - norm.cdf(centres - 0.5, scale=1.3), 1e-4
-    )
+    np.testing.assert_allclose(psf, norm.cdf(centres + 0.5, scale=1.3) - norm.cdf(centres - 0.5, scale=1.3), 1e-4)
 
 
 def test_gaussian_takes_a_width_for_each_axis():
@@ -62,8 +60,6 @@ def test_motion_along_an_axis_is_a_box():
 def test_motion_has_its_length_and_direction(degrees):
     psf = motion_psf(25, degrees)
     rows, columns = offsets(psf)
-    variances, directions = np.linalg.eigh(
-        np.cov(columns.ravel(), -rows.ravel(), aweights=psf.ravel(), ddof=0)
-    )
+    variances, directions = np.linalg.eigh(np.cov(columns.ravel(), -rows.ravel(), aweights=psf.ravel(), ddof=0))
     assert np.sqrt(12 * variances[1]) == pytest.approx(25, rel=0.01)
     assert directions[1, 1] / directions[0, 1] == pytest.approx(np.tan(np.radians(degrees)), rel=0.01)

@@ -39,9 +39,7 @@ def output_dtype(path: Path, image: Image, depth: str | None) -> np.dtype | None
         raise ValueError(f"{path} cannot hold {describe(image.pixels.shape)} values; write .tif or .npy")
     if kind in _JPEG_SUFFIXES:
         if image.alpha or depth in ("16", "float") or max(image.pixels.shape) > _JPEG_MAX_SIDE:
-            raise ValueError(
-                f"JPEG holds 8 bits, no alpha and {_JPEG_MAX_SIDE:,} pixels a side; write .png or .tif"
-            )
+            raise ValueError(f"JPEG holds 8 bits, no alpha and {_JPEG_MAX_SIDE:,} pixels a side; write .png or .tif")
         return np.dtype(np.uint8)
     if depth == "float":
         raise ValueError("PNG cannot hold floating-point values; write .tif or .npy")
