@@ -1,6 +1,5 @@
 """The options and the report that every solving command shares."""
 
-import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -41,9 +40,9 @@ def solver_keywords(arguments: Namespace) -> dict[str, Any]:
 def named_penalty(name: str, shape: tuple[int, ...]) -> Any:
     """The Γ that one of `PENALTIES` stands for, on a grid."""
     if name == "identity":
-        from scipy.sparse import eye_array
+        from ..operators.composed import Identity
 
-        return eye_array(math.prod(shape), dtype="float32")
+        return Identity(shape)
     return st.Gradient(shape) if name == "gradient" else st.Laplacian(shape)
 
 
