@@ -4,20 +4,47 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning: solvers test for them.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-}
+# NaN and infinity keep their meaning, because solvers test for them.
+_RELAXED = {"contract", "nsz", "arcp"}
+
+
+def _compile(function: Function, fastmath: set[str]) -> Function:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    try:
+        return cast(Function, numba.njit(function, cache=True, **options))
+    except RuntimeError:  # Neither the install nor the home folder is writable.
+        return cast(Function, numba.njit(function, **options))
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, as serial code that releases the GIL, and cache it on disk."""
-    try:
-        return cast(Function, numba.njit(function, cache=True, **_OPTIONS))
-    except RuntimeError:  # Neither the install nor the home folder is writable.
-        return cast(Function, numba.njit(function, **_OPTIONS))
+    """Compile `function` on first use, as serial code that releases the GIL, and cache it on disk.
+
+    Its sums may be reordered, which lets them vectorise.
+    """
+    return _compile(function, _RELAXED | {"reassoc"})
+
+
+def ordered_kernel(function: Function) -> Function:
+    """As `kernel`, but sums stay in order: short indexed loops are slower vectorised."""
+    return _compile(function, _RELAXED)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """In a kernel, start to load ``array[index]`` into the second-level cache. Any index is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.gep(data, [context.cast(builder, arguments[1], index, numba.intp)])
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, pointer), word(0), word(2), word(1)])
+
+    return numba.void(array, index), generate

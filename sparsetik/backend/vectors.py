@@ -86,6 +86,8 @@ def combine_serially(out: Array, x: Array, scale: float, keep: float) -> float:
 
 def combine(out: Array, x: Array, scale: float = 1.0, keep: float = 0.0) -> float:
     """Set ``out = scale * x + keep * out`` and return ‖out‖². With ``keep=0``, `out` may be uninitialised."""
+    if out.size < GRAIN and out.dtype.kind == "f":  # On small problems the dispatch would cost the most.
+        return combine_serially(out, x, scale, keep)
     return _run(combine_serially, (out, x), scale, keep)
 
 
@@ -97,9 +99,7 @@ def scaled(x: Array, scale: float) -> Array:
 
 
 @kernel
-def _advance(
-    x: Array, direction: Array, new: Array, length: float, scale: float, keep: float
-) -> tuple[float, float]:
+def _advance(x: Array, direction: Array, new: Array, length: float, scale: float, keep: float) -> tuple[float, float]:
     x_total = direction_total = 0.0
     for i in range(x.size):
         moved = x[i] + length * direction[i]
@@ -111,9 +111,7 @@ def _advance(
     return x_total, direction_total
 
 
-def advance(
-    x: Array, direction: Array, new: Array, length: float, scale: float, keep: float
-) -> tuple[float, float]:
+def advance(x: Array, direction: Array, new: Array, length: float, scale: float, keep: float) -> tuple[float, float]:
     """Move x by ``length * direction``, then set ``direction = scale * new + keep * direction``.
 
     Returns the squared norms of both, after one pass over memory.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import eigvalsh_tridiagonal
+from scipy.linalg.lapack import dstebz
 
 from ..backend.vectors import Array
 
@@ -49,7 +49,7 @@ class Gauge:
         self._eps = float(np.finfo(np.dtype(dtype)).eps)
         self._factor: list[float] = []  # The Lanczos matrix's bidiagonal Cholesky factor, in zigzag order.
         self._least, self._greatest = math.inf, 0.0
-        self._refresh_at = 2
+        self._refresh_at = 8
         self._last_error = math.inf
         #: The newest iterate's share in the smoothed one.
         self.share = 1.0
@@ -57,10 +57,11 @@ class Gauge:
     def _least_singular_value(self) -> float:
         # This form of the bidiagonal gives small singular values to full relative accuracy.
         entries = np.array(self._factor[:-1]) / self._greatest
-        middle = len(self._factor) // 2
-        (value,) = eigvalsh_tridiagonal(
-            np.zeros(2 * middle), entries, "i", (middle, middle), check_finite=False, tol=1e-300
-        )
+        above = len(self._factor) // 2 + 1
+        for tolerance in (1e-3 * self._least / self._greatest, 1e-300):
+            value = dstebz(np.zeros(len(self._factor)), entries, 2, 0.0, 0.0, above, above, tolerance, "E")[1][0]
+            if value > 30 * tolerance:
+                break
         return max(abs(float(value)), self._eps**2) * self._greatest
 
     def judge(
@@ -91,18 +92,12 @@ class Gauge:
         smoothed = direction * self.share / size
         residual = math.sqrt(max(objective, 0.0))
         certain = smoothed / self._floor if self._floor else math.inf
-
-        def estimate() -> float:
-            likely = smoothed / self._least**2
-            if not self._preconditioned and residual:
-                likely = max(likely, min(residual / size, gradient / residual) / self._least)
-            return min(likely, certain)
-
+        backward = min(residual / size, gradient / residual) if residual and not self._preconditioned else 0.0
+        error, steps = min(max(smoothed / self._least, backward) / self._least, certain), len(self._factor) // 2
         # The Ritz value only falls, so a stale one can stop nothing that a fresh one would not.
-        error, steps = estimate(), len(self._factor) // 2
         if certain > self._rtol and (error <= self._rtol or steps >= self._refresh_at):
             self._least, self._refresh_at = self._least_singular_value(), 4 * steps
-            error = estimate()
+            error = min(max(smoothed / self._least, backward) / self._least, certain)
         met = certain <= self._rtol or max(error, self._last_error) <= self._rtol
         self._last_error = error
         # The size of K x, for the stacked K that the iteration works on.

@@ -1,53 +1,63 @@
 """Users' operators: wrapped so that what they return is checked, and tested for a true adjoint."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import aslinearoperator
 
-from ..backend.vectors import Array, working_dtype
-from .base import Operator, check_finite
+from ..backend.vectors import Array, combine, safe_norm, working_dtype
+from .base import InPlaceOperator, check_finite
 from .warn import warn
 
 _REFUSED_MISMATCH = 0.05
+_SPREAD = 73.6  # The standard deviation of a random signed byte.
 
 
 class AdjointWarning(UserWarning):
     """An operator's `rmatvec` is close to the adjoint of its `matvec`, but not equal to it."""
 
 
-class ForeignOperator(Operator):
+class ForeignOperator(InPlaceOperator):
     """Anything that `scipy.sparse.linalg.aslinearoperator` takes."""
 
     def __init__(self, operator: Any, name: str) -> None:
         self._operator = aslinearoperator(operator)
         self._name = name
         self._products = 0
+        self._magnitude = 0.0
         rows, columns = map(int, self._operator.shape)
         dtype = np.dtype(self._operator.dtype)
         super().__init__((columns,), (rows,), working_dtype(dtype) if dtype.kind in "fc" else np.float32)
 
-    def _call(self, product: Callable[[Array], Any], label: str, x: Array) -> Array:
+    def _call(self, label: str, x: Array) -> Array:
         if x.dtype.kind == "c" and self.least_dtype.kind != "c":
             # An operator that calls itself real may drop imaginary parts.
-            return self._call(product, label, x.real.copy()) + 1j * self._call(product, label, x.imag.copy())
-        out = np.asarray(product(x))
+            return self._call(label, x.real.copy()).copy() + 1j * self._call(label, x.imag.copy())
+        try:
+            out = getattr(self._operator, label)(x)
+        except NotImplementedError as error:
+            raise ValueError(f"{self._name} has no adjoint: give the operator an rmatvec") from error
         self._products += 1
         if out.dtype.kind == "c" and x.dtype.kind != "c":
             raise TypeError(f"{self._name}.{label} returned complex values, but its dtype is real")
-        check_finite(f"{self._name}.{label}(…)", out, f", in product {self._products} with this operator")
-        return np.ascontiguousarray(out, dtype=x.dtype).reshape(-1)
+        return np.ascontiguousarray(out, x.dtype).ravel()
 
-    def forward(self, x: Array) -> Array:
-        return self._call(self._operator.matvec, "matvec", x)
+    def _product(self, label: str, x: Array, out: Array, scale: float, keep: float) -> float:
+        image = self._call(label, x)
+        square = combine(out, image, scale, keep)
+        if not math.isfinite(square):
+            check_finite(f"{self._name}.{label}(…)", image, f", in product {self._products} with this operator")
+        return square
 
-    def backward(self, y: Array) -> Array:
-        try:
-            return self._call(self._operator.rmatvec, "rmatvec", y)
-        except NotImplementedError as error:
-            raise ValueError(f"{self._name} has no adjoint: give the operator an rmatvec") from error
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._product("matvec", x, out, scale, keep)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self._product("rmatvec", y, out, scale, keep)
+
+    def magnitude(self) -> float:
+        return self._magnitude or super().magnitude()
 
     def check_adjoint(self) -> None:
         """Refuse an adjoint that is plainly wrong, and warn of one that is slightly off."""
@@ -55,7 +65,7 @@ class ForeignOperator(Operator):
         if self._mismatch(1) <= rounding / 10:
             return
         mismatch = self._mismatch(8)
-        finding = f"{self._name}.rmatvec differs from the adjoint of {self._name}.matvec by {mismatch:.2%}"
+        finding = f"{self._name}.rmatvec differs from the adjoint of {self._name}.matvec by {100 * mismatch:.2g}%"
         if mismatch > _REFUSED_MISMATCH:
             raise ValueError(f"{finding}; mend it, or pass check_adjoint=False to solve with it as it is")
         if mismatch > rounding:
@@ -63,17 +73,20 @@ class ForeignOperator(Operator):
 
     def _mismatch(self, count: int) -> float:
         """The relative difference between Yᴴ(A X) and (Aᴴ Y)ᴴ X, for `count` random columns each."""
+        rng, real = np.random.default_rng(0), np.finfo(self.least_dtype).dtype
+        parts = self.least_dtype.itemsize // real.itemsize
+        # As bytes, all the columns take the room of one vector.
+        ys, xs = (rng.integers(-127, 128, (count, parts * size), np.int8) for size in self.shape)
 
-        def draw(side: int, index: int) -> Array:
-            parts = 2 if self.least_dtype.kind == "c" else 1
-            rng = np.random.default_rng((side, index))
-            values = rng.random(parts * self.shape[side], np.finfo(self.least_dtype).dtype) - 0.5
-            return values.view(self.least_dtype)
+        def column(values: Array) -> Array:
+            return np.multiply(values, 1 / _SPREAD, dtype=real).view(self.least_dtype)
 
-        def table(product: Callable[[Array], Array], side: int) -> Array:
-            images = (product(draw(side, i)).astype(self.dtype, copy=False) for i in range(count))
-            return np.array([[np.vdot(draw(1 - side, j), image) for j in range(count)] for image in images])
-
-        forward, backward = table(self.forward, 1), table(self.backward, 0).conj().T
-        size = math.hypot(*np.abs(forward).flat) or math.hypot(*np.abs(backward).flat)
-        return math.hypot(*np.abs(forward - backward).flat) / size if size else 0.0
+        forward, backward = np.empty((2, count, count), self.dtype)
+        for i in range(count):
+            image = self.forward(column(xs[i])).astype(self.dtype, copy=False)
+            forward[i] = [np.vdot(column(y), image) for y in ys]
+            self._magnitude = safe_norm(image) / math.sqrt(parts * self.shape[1])
+            image = self.backward(column(ys[i])).astype(self.dtype, copy=False)
+            backward[:, i] = [np.vdot(image, column(x)) for x in xs]
+        size = safe_norm(forward) or safe_norm(backward)
+        return safe_norm(forward - backward) / size if size else 0.0

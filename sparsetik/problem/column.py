@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 from ..backend.vectors import Array
@@ -32,12 +31,12 @@ class Column:
 
     def follow(self, steps: Iterator[Step], lam: float, already_counted: int = 0) -> Step:
         """Run an iteration until it ends or the monitor halts it, and return the last step."""
-        for step in islice(steps, already_counted):
-            self.monitor.beat(lam)
-        if self.monitor.halt is not None and already_counted:
-            return step
-        for step in steps:
-            if self.monitor.record(lam, step.objective, step.error, step.x.view):
+        for count, step in enumerate(steps, 1):
+            if count <= already_counted:
+                self.monitor.beat(lam)
+            else:
+                self.monitor.record(lam, step.objective, step.error, step.x.view)
+            if self.monitor.halt is not None and count >= already_counted:
                 break
         return step
 

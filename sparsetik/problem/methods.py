@@ -9,7 +9,7 @@ import numpy as np
 from ..backend.vectors import Array, dot
 from ..krylov.golub_kahan import Bidiagonalisation
 from ..rules.catalogue import Rule, choose_or_fall_back
-from ..rules.choice import Choice
+from ..rules.choice import Choice, Verdict
 from ..spectral.dense import Decomposition
 from ..spectral.diagonal import DiagonalForm, Periodogram
 from ..spectral.spectrum import Spectrum, total
@@ -58,17 +58,15 @@ def _solve_directly(column: Column, lam: float) -> Solution:
     system = column.system.without_penalty if lam == 0 else column.system
     x: Array | None = None
     unfactored = system.diagonal_form is None and not system.is_decomposed
-    if unfactored and costs.suits_cholesky(system) and costs.entries(system) <= costs.MOST_ENTRIES:
-        # In single precision, only the SVD can tell A's rounding from its range.
-        if lam > 0 or np.finfo(column.data.dtype).bits == 64:
-            x = system.normal_equations.solve(column.data, lam)
+    # In single precision, only the SVD can tell A's rounding from its range.
+    needs_rank = lam == 0 and np.finfo(column.data.dtype).bits == 32
+    if unfactored and not needs_rank and costs.suits_cholesky(system) and costs.entries(system) <= costs.MOST_ENTRIES:
+        x = system.normal_equations.solve(column.data, lam)
     if x is None:
         x = exact_form(system).solve(column.data, lam)
     x = np.ascontiguousarray(x, column.data.dtype)
     penalty = system.gamma.forward(x)
-    column.monitor.record(
-        lam, system.residual_norm(x, column.data) ** 2 + lam**2 * dot(penalty, penalty), 0.0, x.view
-    )
+    column.monitor.record(lam, system.residual_norm(x, column.data) ** 2 + lam**2 * dot(penalty, penalty), 0.0, x.view)
     return Solution(x, Status.CONVERGED, "direct")
 
 
@@ -80,9 +78,7 @@ def _iterate(column: Column, lam: float, request: Request) -> Solution:
         and column.start is None
         and request.preconditioner in ("auto", None)
     ):
-        step = column.follow(
-            replayed(Bidiagonalisation(system.A, column.data), lam, request.rtol, dtype), lam
-        )
+        step = column.follow(replayed(Bidiagonalisation(system.A, column.data), lam, request.rtol, dtype), lam)
         return column.conclude(step, request.rtol, "hybrid")
     iteration = Iteration(system, lam, request.method, request.preconditioner)
     step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
@@ -104,11 +100,7 @@ def _iteratively(
     rule, system = request.lam, columns[0].system
     if not isinstance(rule, Rule):
         choice = Choice(rule)
-    elif (
-        rule.takes_estimates
-        and request.method != "hybrid"
-        and all(column.system.periodogram for column in columns)
-    ):
+    elif rule.takes_estimates and request.method != "hybrid" and all(column.system.periodogram for column in columns):
         forms = [column.system.periodogram for column in columns if column.system.periodogram]
         choice = _choose_from(forms, columns, rule, request.noise)
     else:
@@ -141,8 +133,7 @@ def solve_columns(
     for column in columns:
         column.monitor.limit = min(maxiter, patience)
     choice, solutions = _iteratively(columns, request, samples)
-    if patience < maxiter and any(
-        item.status in (Status.MAXITER, Status.ILL_CONDITIONED) for item in solutions
-    ):
+    fell_short = any(item.status in (Status.MAXITER, Status.ILL_CONDITIONED) for item in solutions)
+    if patience < maxiter and (fell_short or choice.verdict is Verdict.UNRESOLVED):
         return _directly(columns, request)
     return choice, solutions

@@ -22,10 +22,8 @@ class Status(Enum):
 
     CONVERGED = "x meets the tolerance"
     ROUNDING_LEVEL = "x is as accurate as rounding allows"
-    NO_NOISE = "the data show no noise, so λ is the least worth trying, not an optimum"
-    AMBIGUOUS = (
-        "the data cannot tell noise from signal, so λ is kept small; pass noise= if you know its level"
-    )
+    NO_NOISE = "the data show no noise floor, so λ is small, not an optimum; raise it if x is rough"
+    AMBIGUOUS = "the data cannot tell noise from signal, so λ is kept small; pass noise= if you know its level"
     NO_SIGNAL = (
         "the data look like pure noise, so λ is very large and x is all but the prior; "
         "if that is wrong, check A, b and noise=, or give λ"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, combine
+from ..backend.vectors import Array
 from ..operators.base import Operator
 from ..operators.composed import Identity, Multiple
 from ..operators.sparse import SparseMatrix
@@ -31,9 +31,7 @@ class System:
     In the user's terms, λ is `lam_unit` times this one, and a weighted residual `residual_unit` times.
     """
 
-    def __init__(
-        self, A: Operator, gamma: Operator | None, weights: Array | None, eps: float, seed: int
-    ) -> None:
+    def __init__(self, A: Operator, gamma: Operator | None, weights: Array | None, eps: float, seed: int) -> None:
         self.unweighted, self._eps, self.seed = A, eps, seed
         self.count = A.shape[0] if weights is None else int(np.count_nonzero(weights))
         if self.count == 0:
@@ -48,9 +46,7 @@ class System:
         self.unit = unit_of(magnitude)
         self.A = _times(A, 1 / self.unit)
         self.plain = gamma is None
-        self.gamma = (
-            Identity(A.domain_shape) if gamma is None else _times(gamma, 1 / unit_of(gamma_magnitude))
-        )
+        self.gamma = Identity(A.domain_shape) if gamma is None else _times(gamma, 1 / unit_of(gamma_magnitude))
         self.residual_unit = self.unit * math.sqrt(heaviest)
         self.lam_unit = self.residual_unit / unit_of(gamma_magnitude)
         #: The λ at which both terms weigh alike.
@@ -71,9 +67,7 @@ class System:
         return data
 
     def residual_norm(self, x: Array, data: Array) -> float:
-        residual = np.empty_like(data)
-        combine(residual, data)
-        return math.sqrt(self.A.apply(x, residual, 1.0, -1.0))
+        return math.sqrt(self.A.apply(x, data.copy(), 1.0, -1.0))
 
     def probes(self, dtype: np.dtype[Any]) -> Probes:
         return Probes(self.A.shape[0], None if self.roots is None else self.roots > 0, dtype, self.seed)

@@ -22,6 +22,7 @@ _TRUSTED_COMPONENTS = 300
 _STRONG_SIGNAL = 300
 # ...provided that this many components, and this much evidence of signal, remain.
 _ENOUGH_COMPONENTS, _ENOUGH_EVIDENCE = 20, 4.0
+_MOST_CAUTION = 1.7
 
 
 class _Fit(NamedTuple):
@@ -89,7 +90,7 @@ def _is_ambiguous(counts: Measure, energies: Measure, spectrum: Spectrum, fit: _
     return bool(spectrum.extent[1] < bottom * (5 + 100 * noise_share))
 
 
-def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum) -> float:
+def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: float) -> float:
     """The λ of least expected ratio between its error and the best λ's."""
     nodes, weights = (values[energies.nodes > 0] for values in energies)
     unregularised = weights * (spectrum.extent[1] / nodes) ** 2
@@ -106,11 +107,21 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum) -> float:
 
     low, high = max(spectrum.limits[0], fit.knees.min() / 100), 10 * fit.knees.max()
     best = errors(log_grid(low, high, 8)).min(axis=1)
-    return least(lambda lam: (fit.probabilities / best) @ errors(lam), low, high)[0]
+
+    def regret(lam: Array) -> Array:
+        return (fit.probabilities / best) @ errors(lam)
+
+    larger = least(regret, low, high)[0] * np.geomspace(1, _MOST_CAUTION if caution else 1, 9)
+    regrets = np.maximum.accumulate(regret(larger))
+    return float(np.interp((1 + caution) * regrets[0], regrets, larger))
 
 
-def expected_error(spectrum: Spectrum, noise: float | None) -> Choice:
-    """Choose λ for the error in x. `noise` is estimated unless it is given."""
+def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0) -> Choice:
+    """Choose λ for the error in x. `noise` is estimated unless it is given.
+
+    An error in A itself is hidden from the data, and calls for a larger λ. To allow for one, λ is raised until
+    the expected error has grown by the fraction `caution`.
+    """
     (low, high), greatest = spectrum.limits, spectrum.extent[1]
     # Γ's null space is fitted at every λ, and says nothing of the noise.
     counts, energies = (
@@ -130,5 +141,10 @@ def expected_error(spectrum: Spectrum, noise: float | None) -> Choice:
         return Choice(low, Verdict.AMBIGUOUS)
     if whole.evidence < _ENOUGH_EVIDENCE:
         return Choice(high, Verdict.NO_SIGNAL)
-    lam = _least_regret(energies, fit, spectrum)
-    return Choice(low, Verdict.NO_NOISE) if lam < 4 * low else Choice(lam)
+    lam = _least_regret(energies, fit, spectrum, caution)
+    if lam < 4 * low:
+        return Choice(low, Verdict.NO_NOISE)
+    # Only data below the knee show the noise; without any, the knee is an extrapolation.
+    knee = fit.likeliest()[0]
+    shown = noise is not None or counts.weights[counts.nodes < knee].sum() >= 1
+    return Choice(lam, Verdict.FOUND if shown else Verdict.NO_NOISE)

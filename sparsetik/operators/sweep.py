@@ -1,0 +1,184 @@
+"""Threaded products with compressed rows. One sweep can give a product and the next adjoint product."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..backend.compilation import kernel, ordered_kernel, prefetch
+from ..backend.threads import run_parts, run_ranges, threads_for
+from ..backend.vectors import Array, as_real, combine_serially, safe_norm
+
+_CHUNK = 2048
+_AHEAD = 160  # Entries between the request for a scattered value and its use.
+
+
+@ordered_kernel
+def _sweep(
+    starts: Array,
+    columns: Array,
+    values: Array,
+    x: Array,
+    y: Array,
+    sums: Array,
+    shift: int,
+    scale: float,
+    keep: float,
+    gather: bool,
+    scatter: bool,
+    far: bool,
+) -> float:
+    """For the rows S: ``y = scale * S x + keep * y`` if `gather`, then ``sums += Sᴴ y`` if `scatter`.
+
+    A row is still in cache when it is scattered, so the matrix crosses the memory bus once. If the columns
+    are `far` apart, their values are requested early.
+    """
+    total = 0.0
+    offset, ahead, last = np.uint64(shift), np.uint64(_AHEAD), np.uint64(columns.size - 1)
+    for row in range(y.size):
+        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        value = sums.dtype.type(0)
+        if gather:
+            if far:
+                for entry in range(start, stop):
+                    prefetch(x, columns[min(entry + ahead, last)])
+                    value += values[entry] * sums.dtype.type(x[columns[entry]])
+            else:
+                for entry in range(start, stop):
+                    value += values[entry] * sums.dtype.type(x[columns[entry]])
+            value *= scale
+            if keep != 0:
+                value += keep * y[row]
+            y[row] = value
+            total += value.real * value.real + value.imag * value.imag
+        if scatter:
+            value = sums.dtype.type(y[row])
+            if far:
+                for entry in range(start, stop):
+                    prefetch(sums, columns[min(entry + ahead, last)] - offset)
+                    sums[columns[entry] - offset] += values[entry].conjugate() * value
+            else:
+                for entry in range(start, stop):
+                    sums[columns[entry] - offset] += values[entry].conjugate() * value
+    return total
+
+
+@kernel
+def _collect(sums: Array, spans: Array, out: Array, start: int, stop: int, scale: float, keep: float) -> float:
+    """Set ``out = scale * (the blocks' sums) + keep * out`` on a range, and clear the sums there."""
+    total = 0.0
+    gathered = np.empty(_CHUNK)
+    for low in range(start, stop, _CHUNK):
+        high = min(low + _CHUNK, stop)
+        for i in range(high - low):
+            gathered[i] = 0
+        for block in range(len(spans)):
+            first, last = max(low, spans[block, 0]), min(high, spans[block, 1])
+            source, target = np.uint64(first - spans[block, 0] + spans[block, 2]), np.uint64(first - low)
+            for i in range(np.uint64(max(last - first, 0))):
+                gathered[target + i] += sums[source + i]
+                sums[source + i] = 0
+        total += combine_serially(out[low:high], gathered, scale, keep)
+    return total
+
+
+@kernel
+def _survey(columns: Array, values: Array) -> tuple[int, int, float]:
+    """The least and greatest column, and the sum of the squared values."""
+    low, high, total = columns[0], columns[0], 0.0
+    for i in range(columns.size):
+        low, high = min(low, columns[i]), max(high, columns[i])
+    for i in range(values.size):
+        total += np.float64(values[i]) ** 2
+    return low, high, total
+
+
+class _Block(NamedTuple):
+    """Some rows, the half-open range of columns that they touch, and their squared norm."""
+
+    first: int
+    last: int
+    low: int
+    high: int
+    square: float
+
+
+class Rows:
+    """Compressed rows S, cut into blocks of equal work, one for each thread."""
+
+    def __init__(self, starts: Array, columns: Array, values: Array, width: int) -> None:
+        # Unsigned indices spare the kernels a test for negative ones.
+        self.starts, self.columns = (index.view(f"u{index.itemsize}") for index in (starts, columns))
+        self.values = values
+        count = threads_for(values.size)
+        self.blocks = self._cut(count)
+        if max(block.high for block in self.blocks) > width:
+            raise ValueError(f"the sparse matrix holds an index outside its {width} rows or columns")
+        square = sum(block.square for block in self.blocks)
+        self.norm = math.sqrt(square) if 1e-200 < square < 1e200 else safe_norm(values)
+        # Scattering needs private sums for each block's span of columns, which must not grow with the threads.
+        self.scatter_blocks = self.blocks
+        while sum(block.high - block.low for block in self.scatter_blocks) > max(4 * width, values.size // 4):
+            count = count * 3 // 4
+            self.scatter_blocks = self._cut(count)
+        self.far = width > 2**17 and self._misses_cache()
+
+    def _misses_cache(self) -> bool:
+        """Whether neighbouring entries seldom share a cache line of the vector."""
+        window = self.columns[self.columns.size // 2 :][:4096]
+        return np.unique(window // 8).size > 0.6 * window.size
+
+    def _cut(self, count: int) -> list[_Block]:
+        shares = [self.starts.dtype.type(self.values.size * block // count) for block in range(1, count)]
+        edges = [0, *(int(self.starts.searchsorted(share)) for share in shares), self.starts.size - 1]
+
+        def describe(block: int) -> _Block:
+            first, last = edges[block], edges[block + 1]
+            entries = slice(self.starts[first], self.starts[last])
+            if entries.start >= entries.stop:
+                return _Block(first, last, 0, 0, 0.0)
+            low, high, square = _survey(self.columns[entries], as_real(self.values[entries]))
+            return _Block(first, last, low, high + 1, square)
+
+        return run_parts(describe, range(count))
+
+
+class Sweeper:
+    """Products with S and Sᴴ for one caller. With `ahead`, each S x also prepares Sᴴ of its result."""
+
+    def __init__(self, rows: Rows, dtype: DTypeLike, *, scatters: bool, ahead: bool = False) -> None:
+        self._rows, self._ahead, self._prepared = rows, ahead, False
+        blocks = rows.scatter_blocks if scatters else [block._replace(high=block.low) for block in rows.blocks]
+        self._sums = np.zeros(sum(block.high - block.low for block in blocks), np.promote_types(dtype, np.float64))
+        self._parts, spans, position = [], [], 0
+        for first, last, low, high, _ in blocks:
+            sums = self._sums[position : position + high - low]
+            self._parts.append((slice(first, last), rows.starts[first : last + 1], sums, low))
+            spans.append((low, high, position))
+            position += high - low
+        self._spans = np.array(spans) * (2 if self._sums.dtype.kind == "c" else 1)
+
+    def _run(self, x: Array, y: Array, scale: float, keep: float, gather: bool, scatter: bool) -> float:
+        columns, values, far = self._rows.columns, self._rows.values, self._rows.far
+
+        def sweep(part: tuple[slice, Array, Array, int]) -> float:
+            span, starts, sums, shift = part
+            return _sweep(starts, columns, values, x, y[span], sums, shift, scale, keep, gather, scatter, far)
+
+        return sum(run_parts(sweep, self._parts))
+
+    def gather(self, x: Array, out: Array, scale: float, keep: float) -> float:
+        self._prepared = self._ahead
+        return self._run(x, out, scale, keep, True, self._ahead)
+
+    def scatter(self, y: Array, out: Array, scale: float, keep: float) -> float:
+        if not self._prepared:
+            y = y if y.flags.writeable else y.copy()
+            self._run(out, y, 0.0, 0.0, False, True)
+        self._prepared = False
+        sums, out = as_real(self._sums), as_real(out)
+        totals = run_ranges(
+            lambda start, stop: _collect(sums, self._spans, out, start, stop, scale, keep), out.size, out.size
+        )
+        return sum(totals)
