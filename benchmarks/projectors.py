@@ -82,14 +82,17 @@ class Stack:
 
 
 class Cone:
-    """ASTRA has no cone beam on the CPU. The yardstick is our fan beam on the same voxels and views."""
+    """ASTRA has no cone beam on the CPU. The yardstick is our fan beam, per voxel and view."""
 
-    params = (["cone", "fan"], [64, 256])
+    params = (["cone", "fan slices", "fan stack"], [64, 256])
     param_names = ("beam", "side")
     number, repeat, rounds, warmup_time, timeout = 1, (2, 10, 2.0), 1, 0, 300
 
     def setup(self, kind, side):
-        self.run = products("sparsetik", make_beam(kind, (side, side, side)))
+        self.calls = side if kind == "fan slices" else 1
+        shape = (side, side) if kind == "fan slices" else (side, side, side)
+        self.run = products("sparsetik", make_beam(kind.split()[0], shape))
 
     def time_forward_and_adjoint(self, kind, side):
-        self.run()
+        for _ in range(self.calls):
+            self.run()

@@ -121,6 +121,12 @@ def test_an_axis_that_cannot_be_found_is_not_guessed(beam, size):
         find_center(balls(beam, size)[1], beam)
 
 
+def test_rows_of_plain_air_give_no_axis(rng):
+    beam = parallel(evenly(120, 180), 300)
+    with pytest.raises(ValueError, match="show the sample"):
+        find_center(rng.normal(size=beam.range_shape), beam)
+
+
 def test_a_measured_synchrotron_scan(data):
     with h5py.File(data / "ct/tooth.h5") as file:
         counts, flat, dark, degrees = (

@@ -12,6 +12,8 @@ from .scans import by_rows, checked_sinogram
 # Across a wider gap, the two ends of a half turn differ too much to be matched.
 _WIDEST_SEAM = np.radians(6.5)
 _MOST_PAIRS = 180
+# Mismatch over contrast. Rows of plain air reach about 0.7 by chance.
+_WORST_MATCH = 0.5
 
 
 def find_center(sinogram: ArrayLike, beam: Beam) -> float:
@@ -41,7 +43,7 @@ def find_center(sinogram: ArrayLike, beam: Beam) -> float:
         raise ValueError("the rotation axis cannot be found in a blank or very narrow scan; give center")
     turn = Coverage(beam.radians, 2 * np.pi)
     views = np.zeros((len(sinograms), len(turn.angles), columns))
-    np.add.at(views, (slice(None), turn.places), sinograms)
+    np.add.at(views.swapaxes(0, 1), turn.places, sinograms.swapaxes(0, 1))
     views = _without_spikes(views / turn.repeats[:, None])
     overlap = np.pi - turn.gaps.max()
     if overlap > 4 * turn.usual_gap or (beam.fan.divergence and overlap > 0):
@@ -128,13 +130,17 @@ def _mirror_line(near: Array, far: Array, near_seen: Array, far_seen: Array, lea
     allowed = np.flatnonzero(count >= max(least_overlap, 4 / columns) * count.max())
     # Air matches air, so the mismatch is judged against the contrast in the overlap.
     floor = 1e-4 * contrast.max()
-    best = allowed[np.argmin(((mismatch + floor) / (contrast + floor))[allowed])]
+    ratios = ((mismatch + floor) / (contrast + floor))[allowed]
+    best = allowed[np.argmin(ratios)]
     # Noise biases that ratio, but not the plain mean.
     mean = mismatch / np.maximum(count, 1)
     while allowed[0] < best < allowed[-1] and mean[best] > min(mean[best - 1], mean[best + 1]):
         best += 1 if mean[best + 1] < mean[best - 1] else -1
-    if not allowed[0] < best < allowed[-1]:
-        raise ValueError("opposite views do not match about any column; check the angles, or give center")
+    if ratios.min() > _WORST_MATCH or not allowed[0] < best < allowed[-1]:
+        raise ValueError(
+            "opposite views do not match about any column; check the angles and that these rows show the "
+            "sample, or give center"
+        )
     below, lowest, above = mean[best - 1 : best + 2]
     return float(best + (below - above) / (2 * (below - 2 * lowest + above))) / 2
 

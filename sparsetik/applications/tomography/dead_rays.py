@@ -31,7 +31,7 @@ def fill_dead_rays(sinogram: ArrayLike, weights: ArrayLike | None = None) -> Arr
 
 def bridge(sinogram: Array, dead: Array) -> None:
     """Overwrite one row's dead rays from the nearest columns, and blank views from the nearest views."""
-    blank = dead.all(axis=1)
+    blank = np.asarray(dead.all(axis=1))
     if blank.all():
         sinogram[:] = 0
         return

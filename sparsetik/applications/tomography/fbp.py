@@ -11,8 +11,9 @@ from ...backend.threads import run_ranges
 from ...backend.vectors import Array, working_dtype
 from ...operators.base import check_choice
 from ...operators.beams import Beam, ConeBeam
-from ...operators.beams.conical import blank_voxels, copy_matrices
+from ...operators.beams.copying import copy_matrices
 from ...operators.beams.planar import blank_lines, for_each_slice
+from ...operators.beams.voxels import blank_voxels
 from .coverage import ray_weights
 from .scans import by_rows, checked_sinogram
 from .smearing import smear_on_lines, smear_on_voxels
@@ -150,7 +151,7 @@ def _add_to_lines(lines: Array, size: int, filtered: Array, radians: Array, ramp
     views = blank_lines(2 * len(filtered), ramp.columns, lines.dtype)
     views[::2, : ramp.columns], views[1::2, : ramp.columns] = filtered, filtered[:, ::-1]
     run_ranges(
-        lambda *span: smear_on_lines(lines, size, *span, views, ramp.columns, radians, ramp.fan),
+        lambda top, bottom: smear_on_lines(lines, size, top, bottom, views, ramp.columns, radians, ramp.fan),
         len(lines),
         work * len(filtered),
     )
@@ -171,7 +172,7 @@ def _fill_volume(volume: Array, scan: Array, beam: ConeBeam, ramp: _Ramp) -> Non
 
         run_ranges(filter_views, count, 10 * views.size)
         run_ranges(
-            lambda *span: smear_on_voxels(voxels, *span, views, beam.radians[batch], ramp.fan, up),
+            lambda top, bottom: smear_on_voxels(voxels, top, bottom, views, beam.radians[batch], ramp.fan, up),
             volume.shape[1],
             count * volume.size / 4,
         )

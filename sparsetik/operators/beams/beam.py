@@ -13,6 +13,7 @@ from ..transforms import Transform
 from .geometry import Trusted, checked_angles, checked_length, checked_number
 from .planar import backproject_slice, for_each_slice, project_slice
 from .rays import Fan, bundles_by_turn
+from .stacked import GROUP, backproject_group, project_group
 from .symbol import plane_symbol
 
 
@@ -133,22 +134,31 @@ class Beam(InPlaceOperator):
         return dot(out, out)
 
     def _project(self, out: Array, x: Array, scale: float, keep: float) -> None:
-        self._by_slices(project_slice, self._sinograms(out), self._images(x), scale, keep)
+        self._by_slices(project_group, project_slice, self._scan(out), self._volume(x), scale, keep)
 
     def _backproject(self, out: Array, y: Array, scale: float, keep: float) -> None:
-        self._by_slices(backproject_slice, self._images(out), self._sinograms(y), scale, keep)
+        self._by_slices(backproject_group, backproject_slice, self._volume(out), self._scan(y), scale, keep)
 
-    def _images(self, x: Array) -> Array:
+    def _volume(self, x: Array) -> Array:
         return x.reshape(self.domain_shape).reshape(-1, *self.domain_shape[-2:])
 
-    def _sinograms(self, y: Array) -> Array:
-        return y.reshape(self.range_shape).reshape(len(self.radians), -1, self.detectors).swapaxes(0, 1)
+    def _scan(self, y: Array) -> Array:
+        """A view indexed (row, angle, column)."""
+        return y.reshape(self.range_shape).reshape(len(self.radians), -1, self.range_shape[-1]).swapaxes(0, 1)
 
-    def _by_slices(self, product: Callable[..., None], out: Array, x: Array, *factors: float) -> None:
+    def _by_slices(
+        self, of_group: Callable[..., None], of_slice: Callable[..., None], out: Array, x: Array, *factors: float
+    ) -> None:
+        # A group takes its full time and memory however few slices it holds.
+        left_over = len(out) % GROUP
+        grouped = len(out) if left_over >= (8 if len(out) > GROUP else 13) else len(out) - left_over
+        for start in range(0, grouped, GROUP):
+            of_group(out[start : start + GROUP], x[start : start + GROUP], self._turns, self.fan, *factors)
+
         def run(index: int, work: float) -> None:
-            product(out[index], x[index], self._turns, self.fan, *factors, work)
+            of_slice(out[grouped + index], x[grouped + index], self._turns, self.fan, *factors, work)
 
-        for_each_slice(run, len(out), self.cost() / len(out) / 16)
+        for_each_slice(run, len(out) - grouped, self.cost() / len(out) / 16)
 
     def cost(self) -> float:
         """Two multiplications wherever a ray crosses a line of pixels."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ...backend.vectors import Array
 from ..base import Operator, checked_shape
 from .beam import FanBeam
-from .conical import Elevation, backproject_volume, project_volume
+from .conical import Elevation, backproject_cone, project_cone
 from .geometry import checked_length, checked_number, checked_pair
 
 
@@ -113,12 +113,10 @@ class ConeBeam(FanBeam):
         return slice(first, last + 1)
 
     def _project(self, out: Array, x: Array, scale: float, keep: float) -> None:
-        scan, volume = out.reshape(self.range_shape), x.reshape(self.domain_shape)
-        project_volume(scan, volume, self._turns, self.fan, self.elevation, scale, keep)
+        project_cone(self._scan(out), self._volume(x), self._turns, self.fan, self.elevation, scale, keep)
 
     def _backproject(self, out: Array, y: Array, scale: float, keep: float) -> None:
-        volume, scan = out.reshape(self.domain_shape), y.reshape(self.range_shape)
-        backproject_volume(volume, scan, self._turns, self.fan, self.elevation, scale, keep)
+        backproject_cone(self._volume(out), self._scan(y), self._turns, self.fan, self.elevation, scale, keep)
 
     def cost(self) -> float:
         return 2 * super().cost() / min(self.elevation.pitch, 1)

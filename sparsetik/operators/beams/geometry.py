@@ -24,7 +24,7 @@ def checked_angles(degrees: ArrayLike | None, radians: ArrayLike | None) -> Arra
     if (degrees is None) == (radians is None):
         raise ValueError("give the angles of the views as either degrees= or radians=")
     name, given = ("degrees", degrees) if radians is None else ("radians", radians)
-    angles = np.atleast_1d(given)
+    angles = np.array(given, ndmin=1)
     if angles.ndim != 1 or not angles.size or angles.dtype.kind not in "iuf":
         raise ValueError(f"{name} must list one real angle for each view, not {angles.dtype} of shape {angles.shape}")
     angles = angles.astype(np.float64)

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 from numpy.typing import DTypeLike
 
 from ...backend.vectors import Array
@@ -28,6 +28,8 @@ Pointer = Any
 WIDEST = 16
 
 _INT = ir.IntType(32)
+# numba's own annotations mistake the typing context for an argument.
+intrinsic: Any = numba.extending.intrinsic
 
 #: For the helpers of a kernel, which are compiled into it.
 inlined: Any = register_jitable(forceinline=True, error_model="numpy", no_cpython_wrapper=True)

@@ -9,11 +9,14 @@ import numpy as np
 from ...backend.compilation import kernel
 from ...backend.threads import run_ranges, threads_for
 from ...backend.vectors import Array
+from .copying import transfer
 from .lanes import WIDEST, Pointer, address, aligned_zeros, inlined, moved, padded
-from .rays import Fan, sighting, spread_on_line, sum_lines, trace, transfer
+from .rays import Fan, sighting, spread_on_line, sum_lines, trace
 
 # Lines that stay in the cache while every ray crosses them.
 TILE = 32
+# Views that cross one tile before the next is fetched.
+BATCH = 16
 
 
 @inlined
@@ -103,20 +106,25 @@ def project_slice(
     sinogram: Array, image: Array, turns: dict[int, Array], fan: Fan, scale: float, keep: float, work: float
 ) -> None:
     """Set ``sinogram = scale * A image + keep * sinogram``, with lengths in pixels."""
-    turned = {}
-    for turn in turns:
-        source = np.rot90(image, turn)
-        lines = blank_lines(*source.shape, image.dtype)
-        transfer(lines[:, : source.shape[1]], source, 1.0, 0.0)
-        turned[turn] = lines, source.shape[1]
     threads = threads_for(work)
 
-    def run(thread: int, _: int) -> None:
-        scratch = aligned_zeros((2 + 16, padded(sinogram.shape[1]) + WIDEST), image.dtype)
-        for turn, bundles in turns.items():
-            _project(sinogram, *turned[turn], bundles[thread::threads].copy(), fan, scale, keep, scratch)
+    def project(source: Array, bundles: Array) -> None:
+        depth, size = source.shape
+        lines = blank_lines(depth, size, image.dtype)
 
-    run_ranges(run, threads, work)
+        def copy(top: int, bottom: int) -> None:
+            transfer(lines[top:bottom, :size], source[top:bottom], 1.0, 0.0)
+
+        def run(thread: int, _: int) -> None:
+            own = bundles[thread::threads].copy()
+            scratch = aligned_zeros((2 + min(BATCH, len(own) + 1), padded(sinogram.shape[1]) + WIDEST), image.dtype)
+            _project(sinogram, lines, size, own, fan, scale, keep, scratch)
+
+        run_ranges(copy, depth, min(work, 2 * source.size))
+        run_ranges(run, threads, work)
+
+    for turn, bundles in turns.items():
+        project(np.rot90(image, turn), bundles)
 
 
 def backproject_slice(
@@ -124,15 +132,17 @@ def backproject_slice(
 ) -> None:
     """Set ``image = scale * Aᵀ sinogram + keep * image``, with lengths in pixels."""
     columns = sinogram.shape[1]
-    for turn, bundles in turns.items():
-        target = np.rot90(image, turn)
 
-        def run(top: int, bottom: int, target: Array = target, bundles: Array = bundles, keep: float = keep) -> None:
-            depth, size = target.shape
+    def backproject(target: Array, bundles: Array, keep: float) -> None:
+        depth, size = target.shape
+
+        def run(top: int, bottom: int) -> None:
             lines = blank_lines(bottom - top, size, image.dtype)
             scratch = aligned_zeros((5, padded(max(columns, size)) + WIDEST), image.dtype, margin=columns)
             _backproject(lines, size, (depth - 1) / 2 - top, sinogram, bundles, fan, scratch)
             transfer(target[top:bottom], lines[:, :size], scale, keep)
 
-        run_ranges(run, len(target), work * len(bundles) / len(sinogram))
-        keep = 1.0
+        run_ranges(run, depth, work * len(bundles) / len(sinogram))
+
+    for done, (turn, bundles) in enumerate(turns.items()):
+        backproject(np.rot90(image, turn), bundles, 1.0 if done else keep)

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backend.compilation import kernel
 from ...backend.vectors import Array
 from .lanes import (
     Lanes,
@@ -169,10 +168,11 @@ def spread_on_line(
     taps = min(math.ceil(2 * density - 1e-12), count)
     reach = min(int((lanes - 1) * density) + taps + 1, count)
     # A pass of its own, as one long chain of dependent steps would stall the processor.
+    a, b, c, d = inverse
     before = counting(line) + span[0]
     for pixel in range(span[0], span[1], lanes):
-        passed = fused(before, inverse[0], inverse[1]) / fused(before, inverse[2], inverse[3])
-        store(firsts, pixel, at_most(at_least(floor(passed) + 1, 0), count - taps))
+        following = fused(before, a + c, b + d) / fused(before, c, d)
+        store(firsts, pixel, at_most(at_least(floor(following), 0), count - taps))
         before = before + lanes
     crossings = positions, values, firsts
     # Constants let the compiler unroll the two usual cases.
@@ -182,15 +182,3 @@ def spread_on_line(
         _collect(line, span, crossings, 3, 0)
     else:
         _collect(line, span, crossings, taps, reach)
-
-
-@kernel
-def transfer(target: Array, source: Array, scale: float, keep: float) -> None:
-    """Set ``target = scale * source + keep * target``, in strips, as either matrix may be transposed."""
-    rows, columns = target.shape
-    for left in range(0, columns, 8):
-        right = min(left + 8, columns)
-        for row in range(rows):
-            for column in range(np.uintp(left), np.uintp(right)):
-                kept = keep * target[row, column] if keep else 0.0
-                target[row, column] = scale * source[row, column] + kept
