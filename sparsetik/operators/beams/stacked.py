@@ -96,8 +96,8 @@ def _backproject(voxels: Array, views: Array, bundles: Array, fan: Fan, span: tu
 
 
 def _batch_size(volume: Array, scan: Array) -> int:
-    """As many views as take an eighth of the slices' memory."""
-    return max(8, volume[0].size // (8 * scan.shape[2]))
+    """As many views as take an eighth of the slices' memory, or half a megabyte if that is more."""
+    return max(8, max(volume[0].size // 8, 8192) // scan.shape[2])
 
 
 def project_group(scan: Array, volume: Array, turns: dict[int, Array], fan: Fan, scale: float, keep: float) -> None:
