@@ -7,7 +7,7 @@ import pylops
 import scipy.fft
 import skimage.data
 import skimage.transform
-from scipy.sparse.linalg import lsqr
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 import sparsetik as st
 
@@ -44,7 +44,10 @@ def _peer_steps(size, kind):
     def error(x):
         return relative_error(x.reshape(blur.domain_shape)[blur.frame], exact)
 
-    return lsqr_steps_to(error, ERROR, blur, image.astype(np.float32), LAM, gamma=st.Gradient(blur.domain_shape))
+    # As a bare operator, the gradient gives no head start that SciPy would lack.
+    gradient = st.Gradient(blur.domain_shape)
+    gamma = LinearOperator(gradient.shape, gradient.matvec, gradient.rmatvec, dtype=np.float32)
+    return lsqr_steps_to(error, ERROR, blur, image.astype(np.float32), LAM, gamma=gamma)
 
 
 def peer_deblur(image, psf, lam, steps):

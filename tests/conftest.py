@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import sparsetik as st
+
 
 @pytest.fixture
 def data():
@@ -16,3 +18,10 @@ def data():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def threads():
+    """`set_threads`, undone after the test."""
+    yield st.set_threads
+    st.set_threads(None)

@@ -36,7 +36,7 @@ def ordered_kernel(function: Function) -> Function:
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """In a kernel, start to load ``array[index]`` into the second-level cache. Any index is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -48,3 +48,6 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [builder.bitcast(address, pointer), word(0), word(2), word(1)])
 
     return numba.void(array, index), generate
+
+
+prefetch: Callable[[Any, Any], None] = cast(Any, _prefetch)

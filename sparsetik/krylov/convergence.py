@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy.linalg.lapack import dstebz
 
 from ..backend.vectors import Array
@@ -44,9 +43,9 @@ class Gauge:
     small too, and for two steps running.
     """
 
-    def __init__(self, rtol: float, dtype: DTypeLike, floor: float, preconditioned: bool) -> None:
+    def __init__(self, rtol: float, dtype: np.dtype[Any], floor: float, preconditioned: bool) -> None:
         self._rtol, self._floor, self._preconditioned = rtol, floor, preconditioned
-        self._eps = float(np.finfo(np.dtype(dtype)).eps)
+        self._eps = float(np.finfo(dtype).eps)
         self._factor: list[float] = []  # The Lanczos matrix's bidiagonal Cholesky factor, in zigzag order.
         self._least, self._greatest = math.inf, 0.0
         self._refresh_at = 8
@@ -86,21 +85,32 @@ class Gauge:
         self._greatest = max(self._greatest, math.hypot(pivot, coupling))
         self._least = min(self._least, pivot)
         self.share = self.share / (self.share + (coupling / pivot) ** 2)
-        if gradient == 0 or size == 0:
+        if size == 0:
             return Step(x, objective, 0.0, True)
 
         smoothed = direction * self.share / size
         residual = math.sqrt(max(objective, 0.0))
         certain = smoothed / self._floor if self._floor else math.inf
-        backward = min(residual / size, gradient / residual) if residual and not self._preconditioned else 0.0
-        error, steps = min(max(smoothed / self._least, backward) / self._least, certain), len(self._factor) // 2
+        steps = len(self._factor) // 2
+        error = min(self._likely_error(smoothed, residual, gradient, size), certain)
         # The Ritz value only falls, so a stale one can stop nothing that a fresh one would not.
-        if certain > self._rtol and (error <= self._rtol or steps >= self._refresh_at):
+        if fresh := (certain > self._rtol and error <= self._rtol) or steps >= self._refresh_at:
             self._least, self._refresh_at = self._least_singular_value(), 4 * steps
-            error = min(max(smoothed / self._least, backward) / self._least, certain)
-        met = certain <= self._rtol or max(error, self._last_error) <= self._rtol
+            error = min(self._likely_error(smoothed, residual, gradient, size), certain)
+        met = certain <= self._rtol or (error <= self._rtol and self._last_error <= self._rtol)
         self._last_error = error
         # The size of K x, for the stacked K that the iteration works on.
-        image = self._greatest * size * (gradient / (direction * math.sqrt(self.share)))
-        at_rounding = gradient <= self._eps * self._greatest * residual or residual <= self._eps * image
-        return Step(x, objective, error, met or at_rounding)
+        image = self._greatest * size * (gradient / (direction * math.sqrt(self.share)) if gradient else 1.0)
+        if not (met or gradient <= self._eps * self._greatest * residual or residual <= self._eps * image):
+            return Step(x, objective, error, False)
+        # The recurrences go on falling after rounding has stopped x itself, at about this error.
+        condition = self._greatest / (self._least if fresh else self._least_singular_value())
+        attainable = 0.1 * self._eps * condition * (1 + condition * residual / image)
+        return Step(x, objective, max(error, attainable), True)
+
+    def _likely_error(self, smoothed: float, residual: float, gradient: float, size: float) -> float:
+        if self._preconditioned:
+            return smoothed / self._least**2
+        # The residual bounds the error too. If it is not small, it must at least be orthogonal to the range.
+        inconsistency = gradient / residual if residual else 0.0
+        return min(residual / size, max(smoothed / self._least, inconsistency)) / self._least

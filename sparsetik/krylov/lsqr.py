@@ -40,9 +40,7 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
         return
     direction = scaled(first.vector, 1 / first.alpha)
     for (_, alpha, vector), rho, theta, phi, objective in rotations(chain([first], entries), damp):
-        x_square, direction_square = advance(
-            x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho
-        )
+        x_square, direction_square = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
         gradient = abs(theta * phi)
         step = gauge.judge(
             x,
@@ -61,13 +59,16 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
 def lsmr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | None = None) -> Iterator[Step]:
     """The iterates of least gradient in the same Krylov spaces.
 
-    LSQR's gradients are orthogonal, so these are weighted means of its iterates, and the gauge's estimate
-    is a bound for them too.
+    LSQR's gradients are orthogonal, so these are weighted means of its iterates. The last one is LSQR's own,
+    which has the smaller error.
     """
     first = next(entries)
     x = np.zeros_like(first.vector) if start is None else start.copy()
     excess, previous = 0.0, first.beta**2
     for step in lsqr(chain([first], entries), damp, gauge, start):
+        if step.final:
+            yield step
+            return
         combine(x, step.x, gauge.share, 1 - gauge.share)
         excess = (1 - gauge.share) ** 2 * (excess + max(previous - step.objective, 0.0))
         previous = step.objective

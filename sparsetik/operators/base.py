@@ -55,7 +55,7 @@ class Operator(LinearOperator):
     def __init__(self, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32) -> None:
         self.domain_shape = domain_shape
         self.range_shape = range_shape
-        self.least_dtype = np.dtype(least_dtype)
+        self.least_dtype: np.dtype[Any] = np.dtype(least_dtype)
         # SciPy's own solvers work in `dtype`, so it must not drag them down to single precision.
         self.dtype = np.promote_types(least_dtype, np.float64)
         self.shape = (math.prod(range_shape), math.prod(domain_shape))
@@ -177,7 +177,8 @@ class _Gram(Operator):
     def forward(self, x: Array) -> Array:
         return self._operator.backward(self._operator.forward(x))
 
-    backward = forward
+    def backward(self, y: Array) -> Array:
+        return self.forward(y)
 
 
 class _ScaledRows(Operator):

@@ -56,9 +56,7 @@ class Blur(Operator):
         check_choice("boundary", boundary, BOUNDARIES)
         self.psf, self.boundary = checked_psf(psf), boundary
         if self.psf.ndim != len(shape):
-            raise ValueError(
-                f"psf has shape {self.psf.shape}, but the frame {shape} has {len(shape)} dimensions"
-            )
+            raise ValueError(f"psf has shape {self.psf.shape}, but the frame {shape} has {len(shape)} dimensions")
         widths = self.psf.shape
         extended = tuple(size + width - 1 for size, width in zip(shape, widths, strict=True))
         super().__init__(extended if boundary == "unknown" else shape, shape)
@@ -80,18 +78,14 @@ class Blur(Operator):
     def _response_on(self, shape: Shape, margins: Sequence[int]) -> Array:
         """The PSF's Fourier transform on a torus, with the centre moved to index −margin."""
         wrapped = np.zeros(shape)
-        places = (
-            (k - margin) % size for k, margin, size in zip(self._offsets(), margins, shape, strict=True)
-        )
+        places = ((k - margin) % size for k, margin, size in zip(self._offsets(), margins, shape, strict=True))
         np.add.at(wrapped, np.ix_(*places), self.psf)
         return scipy.fft.rfftn(wrapped, workers=fft_workers(wrapped.size))
 
     def _is_symmetric(self) -> bool:
         centred = np.pad(self.psf, [(0, 1 - width % 2) for width in self.psf.shape])
         tolerance = 1e-15 * np.abs(centred).max()
-        return all(
-            np.abs(centred - np.flip(centred, axis)).max() <= tolerance for axis in range(centred.ndim)
-        )
+        return all(np.abs(centred - np.flip(centred, axis)).max() <= tolerance for axis in range(centred.ndim))
 
     def _mirrors(self, torus: Array) -> list[tuple[Array, Array, Array]]:
         """For each axis under "reflect": the array with that axis first, its margin, and what that mirrors."""
@@ -108,9 +102,7 @@ class Blur(Operator):
         if (x.dtype, adjoint) not in self._gains:
             response = self._response.conj() if adjoint else self._response
             self._gains[x.dtype, adjoint] = response.astype(np.result_type(x.dtype, np.complex64), copy=False)
-        source, target = (
-            (self.range_shape, self.domain_shape) if adjoint else (self.domain_shape, self.range_shape)
-        )
+        source, target = (self.range_shape, self.domain_shape) if adjoint else (self.domain_shape, self.range_shape)
         torus = self._torus.padded(x.reshape(source))
         if self.boundary == "reflect" and not adjoint:
             for view, margin, mirrored in self._mirrors(torus):
@@ -136,9 +128,7 @@ class Blur(Operator):
         """The response at the cosine transform's frequencies, for each choice of their signs."""
         response = self._response_on(tuple(2 * size for size in self.range_shape), [0] * self.psf.ndim)
         *leading, last = (np.arange(size) for size in self.range_shape)
-        return [
-            response[np.ix_(*signed, last)] for signed in product(*((index, -index) for index in leading))
-        ]
+        return [response[np.ix_(*signed, last)] for signed in product(*((index, -index) for index in leading))]
 
     def gram_symbol(self, transform: Transform) -> Array | None:
         if transform == self._torus:

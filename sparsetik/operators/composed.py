@@ -17,7 +17,8 @@ class Identity(InPlaceOperator):
     def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return combine(out, x, scale, keep)
 
-    apply_adjoint = apply
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return combine(out, y, scale, keep)
 
     def gram(self) -> Operator:
         return self

@@ -31,9 +31,7 @@ def _first_difference(size: int, boundary: str) -> Band:
 def _spacings(spacing: float | Sequence[float], count: int) -> list[float]:
     values = np.asarray(spacing, float)
     if values.shape not in ((), (count,)) or not np.all((values > 0) & np.isfinite(values)):
-        raise ValueError(
-            f"spacing must be a positive number, or one for each of {count} axes, not {spacing!r}"
-        )
+        raise ValueError(f"spacing must be a positive number, or one for each of {count} axes, not {spacing!r}")
     return np.broadcast_to(values, count).tolist()
 
 
@@ -171,9 +169,7 @@ class Difference(_Derivative):
         band = _first_difference(shape[axis], boundary)
         for _ in range(order - 1):
             band = _first_difference(band.rows, boundary) @ band
-        super().__init__(
-            shape, (*shape[:axis], band.rows, *shape[axis + 1 :]), [Term(axis, band, step**-order)]
-        )
+        super().__init__(shape, (*shape[:axis], band.rows, *shape[axis + 1 :]), [Term(axis, band, step**-order)])
         self._describe(boundary, {axis: step}, int(order), exact=order == 1)
 
     def null_space(self) -> Array | None:
@@ -207,8 +203,6 @@ class Laplacian(_Derivative):
         check_choice("boundary", boundary, BOUNDARIES)
         spacings = dict(enumerate(_spacings(spacing, len(shape))))
         bands = [_first_difference(size, boundary) for size in shape]
-        terms = [
-            Term(axis, band.transposed() @ band, -(spacings[axis] ** -2)) for axis, band in enumerate(bands)
-        ]
+        terms = [Term(axis, band.transposed() @ band, -(spacings[axis] ** -2)) for axis, band in enumerate(bands)]
         super().__init__(shape, shape, terms)
         self._describe(boundary, spacings, 2, exact=True)

@@ -40,9 +40,7 @@ class Band:
     diagonals: tuple[Diagonal, ...]
 
     def transposed(self) -> "Band":
-        flipped = (
-            Diagonal(start + offset, stop + offset, -offset, v) for start, stop, offset, v in self.diagonals
-        )
+        flipped = (Diagonal(start + offset, stop + offset, -offset, v) for start, stop, offset, v in self.diagonals)
         return Band(self.columns, self.rows, tuple(flipped))
 
     def __matmul__(self, other: "Band") -> "Band":
@@ -56,9 +54,7 @@ class Band:
             for left in self.diagonals
             for right in other.diagonals
         )
-        product = Band(
-            self.rows, other.columns, tuple(piece for piece in products if piece.start < piece.stop)
-        )
+        product = Band(self.rows, other.columns, tuple(piece for piece in products if piece.start < piece.stop))
         merged = (Diagonal(start, stop, *tap) for start, stop, taps in product.runs() for tap in taps)
         return Band(self.rows, other.columns, tuple(merged))
 
@@ -163,9 +159,7 @@ class Stencil:
         """The same map as a matrix."""
         matrix = scipy.sparse.csr_array(size)
         for axis, band, factor, source, target in self.terms:
-            outer, inner = (
-                scipy.sparse.eye_array(math.prod(s)) for s in (self._shape[:axis], self._shape[axis + 1 :])
-            )
+            outer, inner = (scipy.sparse.eye_array(math.prod(s)) for s in (self._shape[:axis], self._shape[axis + 1 :]))
             block = scipy.sparse.kron(outer, scipy.sparse.kron(band.to_sparse(), inner, "coo"), "coo")
             rows, columns = block.row.astype(np.int64) + target, block.col.astype(np.int64) + source
             matrix += scipy.sparse.csr_array((factor * block.data, (rows, columns)), size)

@@ -55,19 +55,13 @@ class Transform:
         """The Fourier coefficients of each array along axis 0, computed in `dtype`."""
         axes = range(1, stack.ndim)
         stack = np.ascontiguousarray(stack, dtype)
-        return (
-            scipy.fft.rfftn(stack, axes=axes, norm="ortho", workers=fft_workers(stack.size))
-            if axes
-            else stack
-        )
+        return scipy.fft.rfftn(stack, axes=axes, norm="ortho", workers=fft_workers(stack.size)) if axes else stack
 
     def inverse_stack(self, stack: Array) -> Array:
         """The inverse of `forward_stack`."""
         axes = range(1, stack.ndim)
         workers = fft_workers(stack.size)
-        return (
-            scipy.fft.irfftn(stack, self.shape, axes, norm="ortho", workers=workers) if axes else stack.real
-        )
+        return scipy.fft.irfftn(stack, self.shape, axes, norm="ortho", workers=workers) if axes else stack.real
 
     def filter(self, x: Array, gains: Array) -> Array:
         """Multiply each of x's coefficients by its gain."""

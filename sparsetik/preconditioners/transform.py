@@ -69,9 +69,7 @@ class FramePreconditioner(TransformPreconditioner):
         coefficients = torus.forward(torus.padded(x.reshape(self._domain)))
         predicted = torus.inverse(coefficients * predict).reshape(torus.shape)
         corrections = [
-            along.inverse_stack(
-                toeplitz.solve(along.forward_stack(np.moveaxis(predicted, axis, 0)[size:], float))
-            )
+            along.inverse_stack(toeplitz.solve(along.forward_stack(np.moveaxis(predicted, axis, 0)[size:], float)))
             for axis, size, along, toeplitz in self._slabs
         ]
         predicted[...] = 0

@@ -58,7 +58,8 @@ class _Influence(Operator):
         )
         return self._system.A.forward(last.x.astype(x.dtype, copy=False))
 
-    backward = forward
+    def backward(self, y: Array) -> Array:
+        return self.forward(y)
 
 
 def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> DegreesOfFreedom:
@@ -72,9 +73,7 @@ def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> De
     while True:
         for probe in map(probes.__getitem__, range(len(forms), wanted)):
             forms.append(dot(probe, influence.forward(probe)))
-        corrections += [
-            probes.shortfall(vectors, index) @ eigenvalues for index in range(len(corrections), wanted)
-        ]
+        corrections += [probes.shortfall(vectors, index) @ eigenvalues for index in range(len(corrections), wanted)]
         estimates = np.add(forms, corrections)
         value, stderr = float(estimates.mean()), float(estimates.std(ddof=1)) / math.sqrt(wanted)
         needed = wanted * (_STANDARD_ERRORS * stderr / (rtol * value)) ** 2 if stderr and value else 0
@@ -85,19 +84,13 @@ def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> De
         solves_per_column = 8 * influence.solves / influence.steps if system.plain else 2
         if rank > max(eigenvalues.size, value / 2) and rank * solves_per_column < needed - wanted:
             del vectors
-            vectors, values = probes.leading_part(
-                system.A if system.plain else influence, rank, int(system.plain)
-            )
+            vectors, values = probes.leading_part(system.A if system.plain else influence, rank, int(system.plain))
             eigenvalues = filter_factors(values, lam or 1e-6 * values[0]) if system.plain else values
             corrections = []
         else:
             wanted = int(min(1.1 * needed + 1, 4 * wanted, _MOST_PROBES))
     if needed > wanted or not influence.converged:
-        cause = (
-            f"{wanted} probes were too few"
-            if influence.converged
-            else "the solves did not converge at this λ"
-        )
+        cause = f"{wanted} probes were too few" if influence.converged else "the solves did not converge at this λ"
         warn(f"tr H is less accurate than rtol={rtol:g}: {cause}", ConvergenceWarning)
     unresolved = (0.03**2 * rtol + float(np.finfo(dtype).eps)) * value
     return DegreesOfFreedom(value, math.hypot(stderr, unresolved), wanted, eigenvalues.size)

@@ -31,7 +31,7 @@ def _steps_taken(process: Bidiagonalisation) -> int:
     return len(process.alphas) - 1
 
 
-def replayed(process: Bidiagonalisation, lam: float, rtol: float, dtype: np.dtype) -> Iterator[Step]:
+def _replayed(process: Bidiagonalisation, lam: float, rtol: float, dtype: np.dtype) -> Iterator[Step]:
     """LSQR on a bidiagonalisation from its start."""
     return lsqr(process.replay(), lam, Gauge(rtol, dtype, lam**2, False))
 
@@ -50,14 +50,12 @@ class KrylovSearch(Search[Bidiagonalisation]):
 
     def refine(self, projection: Bidiagonalisation, monitor: Monitor, column: Column | None) -> Measure:
         def iterate() -> Array:
-            steps = islice(replayed(projection, self.lam, 0.0, self.dtype), _steps_taken(projection))
+            steps = islice(_replayed(projection, self.lam, 0.0, self.dtype), _steps_taken(projection))
             return deque(steps, maxlen=1)[0].x
 
         taken = _steps_taken(projection)
         if column is None or monitor.halt is None:
-            for *_, objective in islice(
-                rotations(projection.coefficients(self._steps), self.lam), taken, None
-            ):
+            for *_, objective in islice(rotations(projection.coefficients(self._steps), self.lam), taken, None):
                 if column is None:
                     monitor.beat(self.lam)
                 elif monitor.record(self.lam, objective, math.nan, iterate):
@@ -98,5 +96,5 @@ class KrylovSearch(Search[Bidiagonalisation]):
             iteration = Iteration(column.system, lam, request.method, request.preconditioner)
             step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
             return column.conclude(step, request.rtol, iteration.name)
-        step = column.follow(replayed(process, lam, request.rtol, self.dtype), lam, _steps_taken(process))
+        step = column.follow(_replayed(process, lam, request.rtol, self.dtype), lam, _steps_taken(process))
         return column.conclude(step, request.rtol, "hybrid")

@@ -20,9 +20,7 @@ def numeric(name: str, values: Any) -> Array:
     """`values` as an array of numbers, without any mask."""
     array = np.asarray(values)
     if array.dtype.kind not in "biufc":
-        raise TypeError(
-            f"{name} must be an array of numbers, not {type(values).__name__} of dtype {array.dtype}"
-        )
+        raise TypeError(f"{name} must be an array of numbers, not {type(values).__name__} of dtype {array.dtype}")
     return array
 
 
@@ -36,9 +34,7 @@ def as_columns(name: str, array: Array, shape: Shape, *, scalar: bool = True) ->
     if scalar and array.ndim == 0:
         return np.broadcast_to(array, (size, 1))
     shaped = f", {shape}" if len(shape) > 1 else ""
-    raise ValueError(
-        f"{name} has shape {array.shape}, but A calls for ({size},){shaped} or ({size}, columns)"
-    )
+    raise ValueError(f"{name} has shape {array.shape}, but A calls for ({size},){shaped} or ({size}, columns)")
 
 
 def finite_columns(name: str, values: Any, shape: Shape) -> Array | None:
@@ -72,9 +68,7 @@ def checked_number(name: str, value: Any, *, positive: bool = False) -> float:
     """A finite real number that is not negative."""
     value = value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
-        raise ValueError(
-            f"{name} must be a finite {'positive' if positive else 'nonnegative'} number, not {value!r}"
-        )
+        raise ValueError(f"{name} must be a finite {'positive' if positive else 'nonnegative'} number, not {value!r}")
     return float(value)
 
 
@@ -146,7 +140,10 @@ def checked_request(
     maxiter: Any = None,
     callback: Any = None,
     progress: Any = None,
+    **unknown: Any,
 ) -> Request:
+    if unknown:
+        raise TypeError(f"unexpected keyword {next(iter(unknown))!r}; help(sparsetik.solve) lists the known ones")
     check_choice("method", method, METHODS)
     if maxiter is not None and (not isinstance(maxiter, Integral) or maxiter < 1):
         raise ValueError(f"maxiter must be a positive integer, not {maxiter!r}")

@@ -9,14 +9,15 @@ import numpy as np
 from ..backend.vectors import Array, combine, norm
 from ..krylov.cgls import cgls
 from ..krylov.convergence import Gauge, Preconditioner, Step
-from ..krylov.golub_kahan import golub_kahan
+from ..krylov.golub_kahan import Bidiagonalisation, golub_kahan
 from ..krylov.lsqr import lsmr, lsqr
 from ..operators.base import Operator
 from ..operators.composed import Stack
+from .inputs import default_rtol
 from .system import System
 
 # The error that rounding leaves in a preconditioned solve is below eps × condition number × this.
-_ROUNDING_GROWTH = 0.01
+_ROUNDING_GROWTH = 1e-4
 
 
 def default_maxiter(system: System) -> int:
@@ -26,9 +27,7 @@ def default_maxiter(system: System) -> int:
 class Iteration:
     """The iteration for one system and λ, ready for any right-hand side."""
 
-    def __init__(
-        self, system: System, lam: float, method: str, preconditioner: Operator | str | None
-    ) -> None:
+    def __init__(self, system: System, lam: float, method: str, preconditioner: Operator | str | None) -> None:
         self._system, self._lam = system.without_penalty if lam == 0 else system, lam
         self._method = method
         self._preconditioner: Preconditioner | None = None
@@ -66,23 +65,28 @@ class Iteration:
             return dtype
         eps = float(np.finfo(np.float32).eps)
         single_serves = rtol >= max(1e-4, eps * self._condition * _ROUNDING_GROWTH)
-        return np.result_type(
-            np.complex64 if dtype.kind == "c" else np.float32, "f4" if single_serves else "f8"
-        )
+        return np.result_type(np.complex64 if dtype.kind == "c" else np.float32, "f4" if single_serves else "f8")
 
-    def steps(
-        self, data: Array, rtol: float, start: Array | None = None, *, trusted: bool = False
-    ) -> Iterator[Step]:
+    def steps(self, data: Array, rtol: float, start: Array | None = None, *, trusted: bool = False) -> Iterator[Step]:
         """Iterate from `start`, which is `trusted` if it was built from solutions of this system."""
         risky = self._preconditioner is not None or (start is not None and not trusted)
         if risky and not self._is_unique(data.dtype):
             # From zero and unpreconditioned, the iterates never leave the space of the least-norm solution.
             self._preconditioner, self._condition = None, 0.0
             start = start if trusted else None
-        dtype = self.precision(data.dtype, rtol)
-        return self._run(
-            data.astype(dtype, copy=False), rtol, None if start is None else start.astype(dtype, copy=False)
-        )
+        return self._with_fallback(data, rtol, start, self.precision(data.dtype, rtol))
+
+    def _with_fallback(self, data: Array, rtol: float, start: Array | None, dtype: np.dtype[Any]) -> Iterator[Step]:
+        """Iterate in `dtype`, and go on in double precision if single precision falls short."""
+        double = np.promote_types(dtype, np.float64)
+        reachable = max(rtol, default_rtol(data.dtype)) if dtype != double and self._system.widens else np.inf
+        start = None if start is None else start.astype(dtype, copy=False)
+        for step in self._run(data.astype(dtype, copy=False), rtol, start):
+            if step.final and step.error > reachable:
+                yield step._replace(final=False)
+                yield from self._run(data.astype(double), reachable, step.x.astype(double))
+            else:
+                yield step
 
     def _run(self, data: Array, rtol: float, start: Array | None) -> Iterator[Step]:
         system, lam, preconditioner = self._system, self._lam, self._preconditioner
@@ -97,7 +101,10 @@ class Iteration:
             residual = np.concatenate([data, np.zeros(system.gamma.shape[0], data.dtype)])
         if start is not None:
             operator.apply(start, residual, -1.0, 1.0)
-        entries = golub_kahan(operator, residual, preconditioner)
+        if self._method == "hybrid" and preconditioner is None:
+            entries = Bidiagonalisation(operator, residual).replay()
+        else:
+            entries = golub_kahan(operator, residual, preconditioner)
         return (lsmr if method == "lsmr" else lsqr)(entries, damp, gauge, start)
 
     def _is_unique(self, dtype: np.dtype[Any]) -> bool:
@@ -110,11 +117,8 @@ class Iteration:
         system, unknowns = self._system, self._system.A.shape[1]
         if system.count + (system.gamma.shape[0] if self._lam else 0) < unknowns:
             return False
-        null_space = system.gamma.null_space() if self._lam else None
-        if null_space is not None:
-            images = np.array([system.A.forward(vector.astype(dtype)) for vector in null_space])
-            rounding = 100 * np.finfo(dtype).eps * system.balance * system.gamma.magnitude()
-            return not len(images) or bool(np.linalg.svd(images, compute_uv=False)[-1] > rounding)
+        if self._lam and system.free_fit is not None:
+            return True
         # With no data, a random start dies away unless part of it lies in a null space.
         noise = np.random.default_rng((system.seed, 3)).standard_normal(unknowns).astype(dtype)
         steps = self._run(np.zeros(system.A.shape[0], dtype), 1e-3, noise)

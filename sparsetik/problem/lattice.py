@@ -1,7 +1,6 @@
 """The hybrid method for any Γ and any preconditioner: project on the solutions at a few trial values of λ."""
 
 import math
-from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -10,6 +9,7 @@ import numpy as np
 from ..backend.vectors import Array
 from ..krylov.convergence import Step
 from ..rules.choice import Choice, Verdict
+from ..spectral.quadrature import condition_number
 from ..spectral.spectrum import Measure, Spectrum
 from ..spectral.subspace import SolutionSubspace
 from .column import Column, Solution
@@ -41,6 +41,7 @@ class LatticeSearch(Search[_Trials]):
     def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
         super().__init__(columns, request, samples)
         self._plan = [1, 0, -1]
+        self._condition_known = False
 
     def _trial(self, power: float) -> float:
         return float(self.system.balance * _RATIO**power)
@@ -59,7 +60,9 @@ class LatticeSearch(Search[_Trials]):
         if column is not None:
             return column.follow(steps, lam)
         limit = int(min(monitor.limit, default_maxiter(trials.system)))
-        return deque((monitor.beat(lam) or step for step in islice(steps, limit)), maxlen=1)[0]
+        for step in islice(steps, limit):  # noqa: B007
+            monitor.beat(lam)
+        return step
 
     def refine(self, projection: _Trials, monitor: Monitor, column: Column | None) -> Measure:
         subspace, system = projection.subspace, projection.system
@@ -79,8 +82,13 @@ class LatticeSearch(Search[_Trials]):
         return self._trial(_LOWEST)
 
     def settle(self, choice: Choice, spectrum: Spectrum) -> Choice | None:
-        if spectrum.is_trivial:
+        if spectrum.is_trivial or choice.verdict is Verdict.AMBIGUOUS:
             return choice
+        if choice.verdict is Verdict.NO_SIGNAL and not self._condition_known:
+            # A solution rougher than Γ expects looks like noise too, which matters if A is easy to invert.
+            self.condition = condition_number(self.system.A, self.system.probes(self.dtype)[0])
+            self._condition_known = True
+            return None
         position = math.log(choice.lam / self.system.balance, _RATIO)
         # Trials must lie on both sides of the choice; above it they need to reach further, into the signal.
         around = range(max(math.floor(position - 0.5), _LOWEST), min(math.ceil(position + 0.5), _HIGHEST) + 1)
@@ -89,9 +97,7 @@ class LatticeSearch(Search[_Trials]):
         if missing and missing[0] < lowest:
             if self._is_explored(spectrum, lowest):
                 return choice
-            self._plan.append(
-                lowest - 1
-            )  # Downwards a step at a time, because each costs more than the last.
+            self._plan.append(lowest - 1)  # Downwards a step at a time, because each costs more than the last.
         elif missing and not (choice.verdict is Verdict.NO_SIGNAL and max(self._plan) >= 12):
             self._plan.append(min(missing[0], max(self._plan) + 3))
         else:

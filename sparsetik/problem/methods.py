@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from ..backend.vectors import Array, dot
-from ..krylov.golub_kahan import Bidiagonalisation
 from ..rules.catalogue import Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
 from ..spectral.dense import Decomposition
@@ -15,7 +14,7 @@ from ..spectral.diagonal import DiagonalForm, Periodogram
 from ..spectral.spectrum import Spectrum, total
 from . import costs
 from .column import Column, Solution
-from .hybrid import KrylovSearch, replayed
+from .hybrid import KrylovSearch
 from .inputs import Request
 from .iteration import Iteration, default_maxiter
 from .lattice import LatticeSearch
@@ -71,16 +70,7 @@ def _solve_directly(column: Column, lam: float) -> Solution:
 
 
 def _iterate(column: Column, lam: float, request: Request) -> Solution:
-    system, dtype = column.system, column.data.dtype
-    if (
-        request.method == "hybrid"
-        and system.plain
-        and column.start is None
-        and request.preconditioner in ("auto", None)
-    ):
-        step = column.follow(replayed(Bidiagonalisation(system.A, column.data), lam, request.rtol, dtype), lam)
-        return column.conclude(step, request.rtol, "hybrid")
-    iteration = Iteration(system, lam, request.method, request.preconditioner)
+    iteration = Iteration(column.system, lam, request.method, request.preconditioner)
     step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
     return column.conclude(step, request.rtol, iteration.name)
 

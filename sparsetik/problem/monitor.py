@@ -28,9 +28,7 @@ class Iterate:
         The estimated relative error of `x` for that λ; NaN while the hybrid method searches.
     """
 
-    def __init__(
-        self, iterations: int, lam: float, objective: float, error: float, x: Callable[[], Array]
-    ) -> None:
+    def __init__(self, iterations: int, lam: float, objective: float, error: float, x: Callable[[], Array]) -> None:
         self.iterations, self.lam, self.objective, self.error, self._x = iterations, lam, objective, error, x
 
     @cached_property

@@ -98,9 +98,7 @@ class Problem:
         ((x, lam, _, residual, history, _),) = outcomes
         return summarise(outcomes, x, lam, residual, history)
 
-    def solve_each(
-        self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False
-    ) -> list[Outcome]:
+    def solve_each(self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False) -> list[Outcome]:
         """Solve for each column of b, with a λ of its own unless they are to have `one_lam`."""
         dtype = self.dtype(b, prior, x0)
         values = inputs.numeric("b", b)
@@ -122,9 +120,7 @@ class Problem:
         samples: dict[System, TraceSample] = {}
         with closing(ProgressBar(request.progress, request.rtol)) as bar:
             for group in [range(count)] if one_lam else ([index] for index in range(count)):
-                systems = [
-                    self.system(index, None if missing is None else missing[:, index]) for index in group
-                ]
+                systems = [self.system(index, None if missing is None else missing[:, index]) for index in group]
                 samples = {system: samples[system] for system in systems if system in samples}
                 parts = [(data[:, index], pick(priors, index), pick(starts, index)) for index in group]
                 outcomes += _solve_group(systems, parts, dtype, request, bar, samples)
@@ -150,6 +146,10 @@ def _solve_group(
 ) -> list[Outcome]:
     """Bring columns that share a λ, each as (b, prior, x0), into the system's units, solve, and convert back."""
     reduced = [system.reduce(b, prior, dtype) for system, (b, prior, _) in zip(systems, parts, strict=True)]
+    priors = [prior for _, prior, _ in parts]
+    if request.lam != 0:
+        frees = (system.remove_free_part(data) for system, data in zip(systems, reduced, strict=True))
+        priors = [a if b is None else b if a is None else a + b for a, b in zip(priors, frees, strict=True)]
     data_unit = unit_of(max(float(np.abs(data).max()) for data in reduced))
     x_unit, lam_unit = data_unit / systems[0].unit, systems[0].lam_unit
     residual_unit = x_unit * systems[0].residual_unit
@@ -162,14 +162,12 @@ def _solve_group(
 
         return restore
 
-    columns, restorers = [], [restorer(prior) for _, prior, _ in parts]
-    for system, data, (_, prior, x0), restore in zip(systems, reduced, parts, restorers, strict=True):
+    columns, restorers = [], [restorer(prior) for prior in priors]
+    for system, data, prior, (*_, x0), restore in zip(systems, reduced, priors, parts, restorers, strict=True):
         if data_unit != 1:
             combine(data, data, 1 / data_unit)
         start = None if x0 is None else scaled(x0 if prior is None else x0 - prior, 1 / x_unit)
-        columns.append(
-            Column(system, data, start, Monitor(request.callback, bar, restore, lam_unit, residual_unit))
-        )
+        columns.append(Column(system, data, start, Monitor(request.callback, bar, restore, lam_unit, residual_unit)))
     inner = replace(
         request,
         lam=request.lam if isinstance(request.lam, Rule) else request.lam / lam_unit,

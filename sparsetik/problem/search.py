@@ -73,7 +73,7 @@ class Search(ABC, Generic[Projection]):
             samples.setdefault(column.system, TraceSample(column.system, self.dtype)) for column in columns
         ]
         self.projections = [self.project(column.system, column.data) for column in columns]
-        self.lam = self.system.balance
+        self.lam, self.condition = self.system.balance, math.inf
 
     @abstractmethod
     def project(self, system: System, vector: Array) -> Projection:
@@ -104,16 +104,13 @@ class Search(ABC, Generic[Projection]):
         pairs = zip(self.projections, self.columns, strict=True)
         energies = total(self.refine(projection, column.monitor, column) for projection, column in pairs)
         if with_trace:
-            counts = {
-                sample: self._counts(sample, self.columns[0].monitor)
-                for sample in dict.fromkeys(self._samples)
-            }
+            counts = {sample: self._counts(sample, self.columns[0].monitor) for sample in dict.fromkeys(self._samples)}
         else:
-            counts = {
-                sample: Measure(np.zeros(1), np.array([sample.system.count])) for sample in self._samples
-            }
+            counts = {sample: Measure(np.zeros(1), np.array([sample.system.count])) for sample in self._samples}
         summed = total(measure.times(self._samples.count(sample)) for sample, measure in counts.items())
-        return Spectrum(summed, energies, self.floor(energies), float(np.finfo(self.dtype).eps), self.coarse)
+        return Spectrum(
+            summed, energies, self.floor(energies), float(np.finfo(self.dtype).eps), self.coarse, self.condition
+        )
 
     def choose(self, rule: Rule, noise: float | None) -> Choice:
         while True:

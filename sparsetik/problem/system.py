@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array
+from ..backend.vectors import Array, norm
 from ..operators.base import Operator
 from ..operators.composed import Identity, Multiple
+from ..operators.foreign import ForeignOperator
 from ..operators.sparse import SparseMatrix
 from ..preconditioners.transform import TransformPreconditioner, transform_preconditioner
 from ..spectral.dense import Decomposition, NormalEquations
@@ -33,6 +34,8 @@ class System:
 
     def __init__(self, A: Operator, gamma: Operator | None, weights: Array | None, eps: float, seed: int) -> None:
         self.unweighted, self._eps, self.seed = A, eps, seed
+        #: Whether products in double precision are more accurate, even if the operators' type is single.
+        self.widens = not any(isinstance(operator, ForeignOperator) for operator in (A, gamma))
         self.count = A.shape[0] if weights is None else int(np.count_nonzero(weights))
         if self.count == 0:
             raise ValueError("no data are left: every datum is masked or has weight 0")
@@ -66,6 +69,38 @@ class System:
             data *= self.roots
         return data
 
+    @cached_property
+    def free_fit(self) -> tuple[Array, Array] | None:
+        """Rows X that span Γ's null space, and the orthonormal rows A X.
+
+        None if that space is unknown, or if A is blind to a part of it.
+        """
+        null_space = self.gamma.null_space()
+        if null_space is None or not len(null_space):
+            return None if null_space is None else (null_space, np.empty((0, self.A.shape[0])))
+        images = np.array([self.A.forward(vector.astype(self.A.dtype)) for vector in null_space])
+        squares, rotation = np.linalg.eigh(np.einsum("im,jm->ij", images, images.conj()))
+        if squares[0] <= max((1e-5 * self.balance * self.gamma.magnitude()) ** 2, 1e-10 * squares[-1]):
+            return None
+        mixture = (rotation / np.sqrt(squares)).conj().T
+        return np.einsum("ij,jn->in", mixture, null_space), np.einsum("ij,jm->im", mixture, images)
+
+    def remove_free_part(self, data: Array) -> Array | None:
+        """Take from `data` what Γ's null space fits at no penalty, and return that part of x.
+
+        A mean level then costs neither steps nor precision, and `rtol` applies to the detail.
+        """
+        if self.free_fit is None or not len(self.free_fit[0]):
+            return None
+        x, before = np.zeros(self.A.shape[1], data.dtype), norm(data)
+        for vector, image in zip(*self.free_fit, strict=True):
+            coefficient = np.einsum("m,m->", image.conj(), data)
+            x += coefficient * vector
+            data -= coefficient * image
+        if norm(data) <= 8 * np.finfo(data.dtype).eps * before:
+            data[:] = 0
+        return x / self.unit
+
     def residual_norm(self, x: Array, data: Array) -> float:
         return math.sqrt(self.A.apply(x, data.copy(), 1.0, -1.0))
 
@@ -83,7 +118,7 @@ class System:
         if self.plain:
             return self
         system = System(self.A, None, None, self._eps, self.seed)
-        system.A, system.count = self.A, self.count
+        system.A, system.count, system.widens = self.A, self.count, self.widens
         return system
 
     @cached_property

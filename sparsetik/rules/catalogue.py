@@ -34,9 +34,7 @@ RULES = {
 }
 
 
-def choose_or_fall_back(
-    search: Callable[[Rule, float | None], Choice], rule: Rule, noise: float | None
-) -> Choice:
+def choose_or_fall_back(search: Callable[[Rule, float | None], Choice], rule: Rule, noise: float | None) -> Choice:
     """Search with `rule`. Where it has no optimum, take the default rule's λ and say so."""
     choice = search(rule, noise)
     if choice.verdict is Verdict.NO_OPTIMUM:

@@ -29,8 +29,6 @@ def robust_gcv(spectrum: Spectrum, noise: float | None) -> Choice:
     """Minimise GCV × (0.1 + 0.9 tr H² / m)."""
 
     def criterion(lam: Array) -> Array:
-        return _score(spectrum, lam) * (
-            _ROBUSTNESS + (1 - _ROBUSTNESS) * spectrum.trace(lam, 2) / spectrum.size
-        )
+        return _score(spectrum, lam) * (_ROBUSTNESS + (1 - _ROBUSTNESS) * spectrum.trace(lam, 2) / spectrum.size)
 
     return minimum(criterion, spectrum)

@@ -84,10 +84,8 @@ def _is_ambiguous(counts: Measure, energies: Measure, spectrum: Spectrum, fit: _
     """Whether the supposed noise could as well be signal, because A amplifies it so little."""
     if fit.evidence < _ENOUGH_EVIDENCE and spectrum.condition < 100:
         return True
-    order = np.argsort(counts.nodes)
-    bottom = counts.nodes[order[np.argmax(np.cumsum(counts.weights[order]) > 0.5)]]
     noise_share = fit.noise_variance * counts.weights.sum() / energies.weights.sum()
-    return bool(spectrum.extent[1] < bottom * (5 + 100 * noise_share))
+    return bool(spectrum.extent[1] < counts.bottom() * (5 + 100 * noise_share))
 
 
 def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: float) -> float:
@@ -111,7 +109,7 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: flo
     def regret(lam: Array) -> Array:
         return (fit.probabilities / best) @ errors(lam)
 
-    larger = least(regret, low, high)[0] * np.geomspace(1, _MOST_CAUTION if caution else 1, 9)
+    larger = least(regret, low, high) * np.geomspace(1, _MOST_CAUTION if caution else 1, 9)
     regrets = np.maximum.accumulate(regret(larger))
     return float(np.interp((1 + caution) * regrets[0], regrets, larger))
 

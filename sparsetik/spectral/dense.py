@@ -55,9 +55,7 @@ class Decomposition:
         cosines[:large] = np.linalg.norm(image, axis=0)
         u[:, :large] = image / cosines[:large]
         sines = np.linalg.norm(lower @ w, axis=0)
-        sines[
-            sines < 10 * _EPS * s.max(initial=0) * np.linalg.norm(w / s[:, None], axis=0) * len(s) ** 0.5
-        ] = 0
+        sines[sines < 10 * _EPS * s.max(initial=0) * np.linalg.norm(w / s[:, None], axis=0) * len(s) ** 0.5] = 0
         self._u, self._cosines, self._sines = u, cosines, sines / balance
         self._x = vh.conj().T @ (w / s[:, None])
 

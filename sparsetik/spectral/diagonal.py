@@ -72,9 +72,7 @@ class DiagonalForm(_Symbols):
 
     def _gains(self, lam: float) -> Array:
         gains = np.zeros_like(self._eigenvalues)
-        np.divide(
-            self._eigenvalues.conj(), self._power + lam**2 * self._penalty, gains, where=self._power > 0
-        )
+        np.divide(self._eigenvalues.conj(), self._power + lam**2 * self._penalty, gains, where=self._power > 0)
         return gains
 
     def solve(self, data: Array, lam: float) -> Array:

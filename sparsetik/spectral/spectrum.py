@@ -47,6 +47,11 @@ class Measure(NamedTuple):
         """The greatest finite node."""
         return float(self.nodes[np.isfinite(self.nodes)].max(initial=0))
 
+    def bottom(self) -> float:
+        """For counts: the least node at or below which there is at least half a datum."""
+        order = np.argsort(self.nodes)
+        return float(self.nodes[order[np.argmax(np.cumsum(self.weights[order]) > 0.5)]])
+
     def times(self, factor: float) -> "Measure":
         return Measure(self.nodes, self.weights * factor)
 

@@ -46,9 +46,7 @@ class SolutionSubspace:
     def restrict(self, lams: list[float]) -> None:
         """Keep only the span of the projected solutions at `lams`, which frees the other vectors."""
         scales = self._scales()
-        mixture = (
-            np.linalg.qr(np.transpose([self._weights(lam) * scales for lam in lams]))[0] / scales[:, None]
-        )
+        mixture = np.linalg.qr(np.transpose([self._weights(lam) * scales for lam in lams]))[0] / scales[:, None]
         for start in range(0, self._basis[0].size, 2**16):
             pieces = [vector[start : start + 2**16] for vector in self._basis]
             for piece, mixed in zip(pieces, mixture.T @ np.array(pieces), strict=False):

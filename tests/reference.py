@@ -1,0 +1,49 @@
+"""Dense answers, computed without the package."""
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
+
+ITERATIVE = ("lsqr", "lsmr", "cgls", "hybrid")
+METHODS = ("auto", "direct", *ITERATIVE)
+
+
+def dense(operator):
+    return operator @ np.eye(operator.shape[1])
+
+
+def bare(matrix):
+    """An operator that offers nothing but its two products."""
+    adjoint = matrix.conj().T
+    return LinearOperator(matrix.shape, lambda x: matrix @ x, lambda y: adjoint @ y, dtype=matrix.dtype)
+
+
+FORMS = {"array": np.asarray, "csr": scipy.sparse.csr_array, "csc": scipy.sparse.csc_matrix, "operator": bare}
+
+
+def draw(rng, shape, dtype=np.float64):
+    values = rng.standard_normal(shape)
+    return (values + 1j * rng.standard_normal(shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+def error(x, exact):
+    return np.linalg.norm(np.ravel(x) - np.ravel(exact)) / np.linalg.norm(exact)
+
+
+def tikhonov(A, b, lam, gamma=None, weights=1.0, prior=0.0):
+    """The minimiser nearest the prior, by least squares on the stacked matrix."""
+    A, size = A.astype(np.result_type(A, b, float)), A.shape[1]
+    gamma = np.eye(size) if gamma is None else gamma
+    roots, prior = np.sqrt(np.broadcast_to(weights, len(A))), np.broadcast_to(prior, size)
+    data = np.concatenate([roots * (b - A @ prior), np.zeros(len(gamma))])
+    return prior + np.linalg.lstsq(np.vstack([roots[:, None] * A, lam * gamma]), data)[0]
+
+
+def influence(A, lam, gamma=None):
+    """H, which maps data to fitted data."""
+    penalty = np.eye(A.shape[1]) if gamma is None else gamma.conj().T @ gamma
+    return A @ np.linalg.solve(A.conj().T @ A + lam**2 * penalty, A.conj().T)
+
+
+def noisy(clean, level, rng):
+    return clean + level * np.sqrt(np.mean(np.abs(clean) ** 2)) * rng.standard_normal(clean.shape)
