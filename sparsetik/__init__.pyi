@@ -1,5 +1,9 @@
 from .applications.deblurring import deblur as deblur
+from .applications.tomography.fbp import fbp as fbp
 from .backend.threads import set_threads as set_threads
+from .operators.beams import ConeBeam as ConeBeam
+from .operators.beams import FanBeam as FanBeam
+from .operators.beams import ParallelBeam as ParallelBeam
 from .operators.blur import Blur as Blur
 from .operators.differences import Difference as Difference
 from .operators.differences import Gradient as Gradient

@@ -73,7 +73,9 @@ def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> De
     while True:
         for probe in map(probes.__getitem__, range(len(forms), wanted)):
             forms.append(dot(probe, influence.forward(probe)))
-        corrections += [probes.shortfall(vectors, index) @ eigenvalues for index in range(len(corrections), wanted)]
+        corrections += [
+            float(probes.shortfall(vectors, index) @ eigenvalues) for index in range(len(corrections), wanted)
+        ]
         estimates = np.add(forms, corrections)
         value, stderr = float(estimates.mean()), float(estimates.std(ddof=1)) / math.sqrt(wanted)
         needed = wanted * (_STANDARD_ERRORS * stderr / (rtol * value)) ** 2 if stderr and value else 0

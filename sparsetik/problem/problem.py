@@ -2,25 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, combine, scaled, working_dtype
+from ..backend.vectors import Array, working_dtype
 from ..operators.base import check_finite
 from ..operators.convert import as_operator
 from ..operators.warn import warn
-from ..rules.catalogue import Rule
-from ..rules.choice import Verdict
 from . import inputs
-from .column import Column
+from .group import Part, solve_quadratic
 from .inputs import Request
-from .methods import solve_columns
-from .monitor import Iterate, Monitor, ProgressBar
-from .result import Outcome, Result, Status, worst
+from .monitor import Iterate, ProgressBar
+from .result import Outcome, Result, worst
 from .search import TraceSample
-from .system import System, unit_of
+from .system import System
 
 
 class Problem:
@@ -45,7 +41,7 @@ class Problem:
             raise ValueError(f"gamma has shape {self.gamma.shape}, but A has {self.A.shape[1]} columns")
         self._weights = inputs.checked_weights(weights, self.A.range_shape)
         self._seed = inputs.checked_seed(seed)
-        self._eps = float(np.finfo(working_dtype(*inputs.floating_types(A) or [float])).eps)
+        self._eps = float(np.finfo(working_dtype(*inputs.floating_types(A) or [np.dtype(float)])).eps)
         self._types = inputs.floating_types(A, gamma, weights)
         self._shared: System | None = None
 
@@ -92,11 +88,10 @@ class Problem:
             progress=progress,
         )
         outcomes = self.solve_each(b, request, prior, x0)
+        xs, lams, _, residuals, histories, _ = zip(*outcomes, strict=True)
         if np.ndim(b) == 2 and len(b) == self.A.shape[0]:
-            x, lams, _, residuals, histories, _ = zip(*outcomes, strict=True)
-            return summarise(outcomes, np.stack(x, axis=1), np.array(lams), np.array(residuals), histories)
-        ((x, lam, _, residual, history, _),) = outcomes
-        return summarise(outcomes, x, lam, residual, history)
+            return summarise(outcomes, np.stack(xs, axis=1), np.array(lams), np.array(residuals), histories)
+        return summarise(outcomes, xs[0], lams[0], residuals[0], histories[0])
 
     def solve_each(self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False) -> list[Outcome]:
         """Solve for each column of b, with a λ of its own unless they are to have `one_lam`."""
@@ -122,8 +117,8 @@ class Problem:
             for group in [range(count)] if one_lam else ([index] for index in range(count)):
                 systems = [self.system(index, None if missing is None else missing[:, index]) for index in group]
                 samples = {system: samples[system] for system in systems if system in samples}
-                parts = [(data[:, index], pick(priors, index), pick(starts, index)) for index in group]
-                outcomes += _solve_group(systems, parts, dtype, request, bar, samples)
+                parts = [Part(data[:, index], pick(priors, index), pick(starts, index)) for index in group]
+                outcomes += solve_quadratic(systems, parts, dtype, request, bar, samples)
         return outcomes
 
     def _check_data(self, values: Array, data: Array, missing: Array | None) -> None:
@@ -134,59 +129,6 @@ class Problem:
             left_out = left_out | (self._weights == 0)
         kept = np.where(left_out.reshape(values.shape), 0, values)
         check_finite("b", kept, "; to leave a datum out, give it weight 0 or mask it")
-
-
-def _solve_group(
-    systems: list[System],
-    parts: list[tuple[Array, Array | None, Array | None]],
-    dtype: np.dtype[Any],
-    request: Request,
-    bar: ProgressBar,
-    samples: dict[System, TraceSample],
-) -> list[Outcome]:
-    """Bring columns that share a λ, each as (b, prior, x0), into the system's units, solve, and convert back."""
-    reduced = [system.reduce(b, prior, dtype) for system, (b, prior, _) in zip(systems, parts, strict=True)]
-    priors = [prior for _, prior, _ in parts]
-    if request.lam != 0:
-        frees = (system.remove_free_part(data) for system, data in zip(systems, reduced, strict=True))
-        priors = [a if b is None else b if a is None else a + b for a, b in zip(priors, frees, strict=True)]
-    data_unit = unit_of(max(float(np.abs(data).max()) for data in reduced))
-    x_unit, lam_unit = data_unit / systems[0].unit, systems[0].lam_unit
-    residual_unit = x_unit * systems[0].residual_unit
-
-    def restorer(prior: Array | None) -> Callable[[Array], Array]:
-        def restore(shift: Array) -> Array:
-            x = np.zeros(shift.size, dtype) if prior is None else prior.copy()
-            combine(x, shift.astype(dtype, copy=False), x_unit, 1.0)
-            return request.present(x)
-
-        return restore
-
-    columns, restorers = [], [restorer(prior) for prior in priors]
-    for system, data, prior, (*_, x0), restore in zip(systems, reduced, priors, parts, restorers, strict=True):
-        if data_unit != 1:
-            combine(data, data, 1 / data_unit)
-        start = None if x0 is None else scaled(x0 if prior is None else x0 - prior, 1 / x_unit)
-        columns.append(Column(system, data, start, Monitor(request.callback, bar, restore, lam_unit, residual_unit)))
-    inner = replace(
-        request,
-        lam=request.lam if isinstance(request.lam, Rule) else request.lam / lam_unit,
-        noise=request.noise and request.noise / residual_unit,
-    )
-    choice, solutions = solve_columns(columns, inner, samples)
-    lam = choice.lam * lam_unit if isinstance(request.lam, Rule) else request.lam
-    verdict = Status.CONVERGED if choice.verdict is Verdict.FOUND else Status[choice.verdict.name]
-    return [
-        Outcome(
-            restore(solution.x),
-            lam,
-            worst([solution.status, verdict]),
-            column.system.residual_norm(solution.x, column.data) * residual_unit,
-            column.monitor.history(),
-            solution.method,
-        )
-        for column, solution, restore in zip(columns, solutions, restorers, strict=True)
-    ]
 
 
 def summarise(outcomes: list[Outcome], x: Array, lam: Any, residual_norm: Any, history: Any) -> Result:
