@@ -14,6 +14,7 @@ from .operators.psf import gaussian_psf as gaussian_psf
 from .operators.psf import motion_psf as motion_psf
 from .problem.freedom import degrees_of_freedom as degrees_of_freedom
 from .problem.monitor import Iterate as Iterate
+from .problem.penalties import Term as Term
 from .problem.problem import Problem as Problem
 from .problem.result import ConvergenceWarning as ConvergenceWarning
 from .problem.result import LambdaWarning as LambdaWarning

@@ -9,7 +9,6 @@ import numpy as np
 from ..backend.vectors import Array, working_dtype
 from ..operators.base import Shape, check_finite
 from ..operators.blur import Blur, checked_psf
-from ..operators.differences import Gradient
 from ..problem import inputs
 from ..problem.problem import Problem, summarise
 from ..problem.result import Result
@@ -137,26 +136,29 @@ def deblur(
         layout.view(counted)[...] = True if plane_weights is None else plane_weights != 0
         check_finite("image", np.where(counted, pixels, 0), "; pass mask= to leave bad pixels out")
 
-    def on_domain(name: str, values: Any) -> Array | None:
-        if values is None:
-            return None
+    def extended(name: str, values: Any) -> Array:
+        if np.ndim(values) == 0:
+            return inputs.numeric(name, values)
         margins = [(part.start, size - part.stop) for part, size in zip(blur.frame, blur.domain_shape, strict=True)]
-        return _columns(np.pad(layout.planes(name, values), [(0, 0), *margins], "edge")).astype(
-            dtype, casting="same_kind"
-        )
+        return _columns(np.pad(layout.planes(name, values), [(0, 0), *margins], "edge"))
+
+    def on_domain(name: str, values: Any) -> Array | None:
+        return None if values is None else extended(name, values).astype(dtype, casting="same_kind")
 
     def framed(x: Array) -> Array:
         return x.reshape(blur.domain_shape)[blur.frame]
 
-    problem = Problem(
+    problem = Problem.on_grid(
         blur,
-        gamma=Gradient(blur.domain_shape) if gamma is None else gamma,
+        gamma=gamma,
         weights=None if plane_weights is None else _columns(plane_weights),
         check_adjoint=check_adjoint,
         seed=seed,
     )
     request = inputs.checked_request(lam, dtype, blur.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
     request.present = framed
+    if request.bounds is not None:
+        request.bounds = extended("the lower bound", request.bounds[0]), extended("the upper bound", request.bounds[1])
     if request.lam is RULES["auto"]:
         request.lam = _AUTO
     outcomes = problem.solve_each(

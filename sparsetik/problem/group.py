@@ -24,6 +24,9 @@ class Part(NamedTuple):
     b: Array
     prior: Array | None = None
     x0: Array | None = None
+    #: Both None, or both in the type that the user gave, with infinities where x is free.
+    lower: Array | None = None
+    upper: Array | None = None
 
 
 class Group:

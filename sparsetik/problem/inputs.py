@@ -90,6 +90,9 @@ class Request:
     maxiter: int | None
     callback: Callable[[Any], Any] | None
     progress: bool | None
+    #: A kind's name, or a tuple of `Term`s. `Problem.terms` gives either as checked terms.
+    penalty: Any = "l2"
+    bounds: tuple[Array, Array] | None = None
     #: Turns a flat x into what the user sees, in a callback and in the end.
     present: Callable[[Array], Array] = np.asarray
 
@@ -133,6 +136,8 @@ def checked_request(
     dtype: np.dtype[Any],
     unknowns: int,
     *,
+    penalty: Any = "l2",
+    bounds: Any = None,
     noise: Any = None,
     method: Any = "auto",
     preconditioner: Any = "auto",
@@ -142,6 +147,8 @@ def checked_request(
     progress: Any = None,
     **unknown: Any,
 ) -> Request:
+    from .penalties import checked_bounds, checked_penalty  # They build on the checks in this file.
+
     if unknown:
         raise TypeError(f"unexpected keyword {next(iter(unknown))!r}; help(sparsetik.solve) lists the known ones")
     check_choice("method", method, METHODS)
@@ -151,6 +158,7 @@ def checked_request(
         raise TypeError(f"callback must be callable, not {callback!r}")
     if progress not in (None, True, False):
         raise ValueError(f"progress must be True, False or None, not {progress!r}")
+    penalty, lam = checked_penalty(penalty, lam, noise)
     return Request(
         *checked_lam(lam, noise),
         method,
@@ -159,4 +167,6 @@ def checked_request(
         None if maxiter is None else int(maxiter),
         callback,
         progress,
+        penalty,
+        checked_bounds(bounds),
     )

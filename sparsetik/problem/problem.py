@@ -1,5 +1,6 @@
 """`Problem`: an operator, a penalty and weights, set up once for many solves."""
 
+import copy
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -7,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array, working_dtype
-from ..operators.base import check_finite
+from ..operators.base import Operator, check_finite
+from ..operators.composed import Identity
 from ..operators.convert import as_operator
+from ..operators.differences import Gradient
 from ..operators.warn import warn
 from . import inputs
 from .group import Part, solve_quadratic
 from .inputs import Request
 from .monitor import Iterate, ProgressBar
+from .penalties import Penalty, bound_columns, resolved_terms
 from .result import Outcome, Result, worst
 from .search import TraceSample
 from .system import System
+from .terms import solve_terms
 
 
 class Problem:
@@ -44,6 +49,29 @@ class Problem:
         self._eps = float(np.finfo(working_dtype(*inputs.floating_types(A) or [np.dtype(float)])).eps)
         self._types = inputs.floating_types(A, gamma, weights)
         self._shared: System | None = None
+        self._check_adjoint, self._gamma_is_implied = check_adjoint, False
+
+    @classmethod
+    def on_grid(cls, A: Operator, *, gamma: Any = None, **options: Any) -> "Problem":
+        """A problem for images: unless `gamma` is given, Γ is the gradient, but the identity under ℓ1 and ℓp."""
+        problem = cls(A, gamma=Gradient(A.domain_shape) if gamma is None else gamma, **options)
+        problem._gamma_is_implied = gamma is None
+        return problem
+
+    def terms(self, request: Request) -> list[Penalty]:
+        """The terms of a request's penalty, with their Γ as operators."""
+        return resolved_terms(
+            request, self.A.domain_shape, self.gamma, implied=self._gamma_is_implied, check_adjoint=self._check_adjoint
+        )
+
+    def with_gamma(self, gamma: Operator) -> "Problem":
+        """This problem with another Γ."""
+        wanted = None if isinstance(gamma, Identity) else gamma
+        if wanted is self.gamma:
+            return self
+        other = copy.copy(self)
+        other.gamma, other._shared, other._gamma_is_implied = wanted, None, False
+        return other
 
     def system(self, column: int = 0, missing: Array | None = None) -> System:
         """The system for one column of b, whose `missing` data are left out."""
@@ -66,6 +94,8 @@ class Problem:
         *,
         prior: Any = None,
         x0: Any = None,
+        penalty: Any = "l2",
+        bounds: Any = None,
         noise: float | None = None,
         method: str = "auto",
         preconditioner: Any = "auto",
@@ -79,6 +109,8 @@ class Problem:
             lam,
             self.dtype(b, prior, x0),
             self.A.shape[1],
+            penalty=penalty,
+            bounds=bounds,
             noise=noise,
             method=method,
             preconditioner=preconditioner,
@@ -88,22 +120,29 @@ class Problem:
             progress=progress,
         )
         outcomes = self.solve_each(b, request, prior, x0)
-        xs, lams, _, residuals, histories, _ = zip(*outcomes, strict=True)
+        xs, lams, _, residuals, histories, *_ = zip(*outcomes, strict=True)
         if np.ndim(b) == 2 and len(b) == self.A.shape[0]:
-            return summarise(outcomes, np.stack(xs, axis=1), np.array(lams), np.array(residuals), histories)
+            each = tuple(np.array(lams).T) if isinstance(lams[0], tuple) else np.array(lams)
+            return summarise(outcomes, np.stack(xs, axis=1), each, np.array(residuals), histories)
         return summarise(outcomes, xs[0], lams[0], residuals[0], histories[0])
 
     def solve_each(self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False) -> list[Outcome]:
         """Solve for each column of b, with a λ of its own unless they are to have `one_lam`."""
-        dtype = self.dtype(b, prior, x0)
+        terms = self.terms(request)
+        quadratic = request.bounds is None and all(term.kind == "l2" for term in terms)
+        if quadratic and not isinstance(request.penalty, str):
+            return solve_terms(self, terms, b, request, prior, x0, one_lam=one_lam)
+        dtype = np.result_type(self.dtype(b, prior, x0), *(term.gamma.least_dtype for term in terms if not quadratic))
         values = inputs.numeric("b", b)
         data = inputs.as_columns("b", values, self.A.range_shape, scalar=False)
         count = data.shape[1]
         missing = np.ma.getmaskarray(b).reshape(data.shape) if np.ma.is_masked(b) else None
         priors, starts = (
-            inputs.finite_columns(*named, self.A.domain_shape) for named in (("prior", prior), ("x0", x0))
+            inputs.finite_columns(*given, self.A.domain_shape) for given in (("prior", prior), ("x0", x0))
         )
-        for name, columns in (("weights", self._weights), ("prior", priors), ("x0", starts)):
+        box = bound_columns(request.bounds, self.A.domain_shape)
+        named = ("weights", self._weights), ("prior", priors), ("x0", starts), ("bounds", box[0]), ("bounds", box[1])
+        for name, columns in named:
             if columns is not None and columns.shape[1] not in (1, count):
                 raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}")
         self._check_data(values, data, missing)
@@ -111,14 +150,25 @@ class Problem:
         def pick(columns: Array | None, index: int) -> Array | None:
             return None if columns is None else columns[:, index % columns.shape[1]].astype(dtype)
 
+        def part(index: int) -> Part:
+            lower, upper = (None if side is None else side[:, index % side.shape[1]] for side in box)
+            return Part(data[:, index], pick(priors, index), pick(starts, index), lower, upper)
+
+        # The term whose λ is open, if there is one, is the one that the systems hold.
+        owner = self.with_gamma(min(terms, key=lambda term: term.lam is not None).gamma)
         outcomes: list[Outcome] = []
         samples: dict[System, TraceSample] = {}
         with closing(ProgressBar(request.progress, request.rtol)) as bar:
             for group in [range(count)] if one_lam else ([index] for index in range(count)):
-                systems = [self.system(index, None if missing is None else missing[:, index]) for index in group]
+                systems = [owner.system(index, None if missing is None else missing[:, index]) for index in group]
                 samples = {system: samples[system] for system in systems if system in samples}
-                parts = [Part(data[:, index], pick(priors, index), pick(starts, index)) for index in group]
-                outcomes += solve_quadratic(systems, parts, dtype, request, bar, samples)
+                parts = [part(index) for index in group]
+                if quadratic:
+                    outcomes += solve_quadratic(systems, parts, dtype, request, bar, samples)
+                else:
+                    from .nonsmooth.driver import solve_nonsmooth
+
+                    outcomes += solve_nonsmooth(systems, parts, terms, dtype, request, bar, samples)
         return outcomes
 
     def _check_data(self, values: Array, data: Array, missing: Array | None) -> None:
@@ -138,4 +188,5 @@ def summarise(outcomes: list[Outcome], x: Array, lam: Any, residual_norm: Any, h
     if status.warning is not None:
         warn(f"{status} (after {iterations} steps)" if not status.converged else str(status), status.warning)
     methods = ", ".join(dict.fromkeys(outcome.method for outcome in outcomes))
-    return Result(x, lam, status, iterations, residual_norm, history, methods)
+    optimality = max((outcome.optimality for outcome in outcomes if outcome.optimality is not None), default=None)
+    return Result(x, lam, status, iterations, residual_norm, history, methods, optimality)

@@ -22,6 +22,7 @@ class Status(Enum):
 
     CONVERGED = "x meets the tolerance"
     ROUNDING_LEVEL = "x is as accurate as rounding allows"
+    LOCAL_MINIMUM = "x is a local minimum, to the tolerance; a power below 1 may have better ones"
     NO_NOISE = "the data show no noise floor, so λ is small, not an optimum; raise it if x is rough"
     AMBIGUOUS = "the data cannot tell noise from signal, so λ is kept small; pass noise= if you know its level"
     NO_SIGNAL = (
@@ -77,11 +78,12 @@ class Outcome(NamedTuple):
     """One right-hand side's share of a `Result`."""
 
     x: Array
-    lam: float
+    lam: Any
     status: Status
     residual_norm: float
     history: History
     method: str
+    optimality: float | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -92,7 +94,7 @@ class Result:
     ----------
     x : array
     lam : float
-        The λ that x belongs to.
+        The λ that x belongs to; a tuple if `penalty` is a list.
     status : Status
     iterations : int
         Steps on the data, those of the search for λ included. A direct solve is one step.
@@ -101,9 +103,12 @@ class Result:
     history : History
     method : str
         The method that gave x, and its preconditioner.
+    optimality : float or None
+        Under bounds or a nonsmooth penalty, how far x is from meeting the conditions for a minimum,
+        recomputed from x and relative to the gradient at the prior.
 
     If b has columns, so has x; `lam` and `residual_norm` are then arrays, `history` is a tuple, and
-    `status` and `iterations` are those of the worst column.
+    `status`, `iterations` and `optimality` are those of the worst column.
     """
 
     x: Array
@@ -113,6 +118,7 @@ class Result:
     residual_norm: Any
     history: Any
     method: str
+    optimality: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -125,8 +131,9 @@ class Result:
             for value in (self.lam, self.residual_norm)
         )
         steps = f"{self.iterations} step{'s' * (self.iterations != 1)}"
+        optimality = "" if self.optimality is None else f", optimality = {self.optimality:.1e}"
         return (
             f"Result: {'converged' if self.converged else 'not converged'} after {steps} of {self.method}\n"
-            f"  x: {self.x.dtype} of shape {self.x.shape}, λ = {lam}, residual norm = {residual}\n"
+            f"  x: {self.x.dtype} of shape {self.x.shape}, λ = {lam}, residual norm = {residual}{optimality}\n"
             f"  {self.status}"
         )

@@ -17,6 +17,8 @@ def solve(
     weights: Any = None,
     prior: Any = None,
     x0: Any = None,
+    penalty: Any = "l2",
+    bounds: Any = None,
     noise: float | None = None,
     method: str = "auto",
     preconditioner: Any = "auto",
@@ -44,6 +46,11 @@ def solve(
         What x is drawn towards; by default zero.
     x0 : float or array, optional
         Where an iteration starts. It never changes the answer.
+    penalty : {"l2", "l1", "tv", "l0.5", ...} or list of Term
+        What takes the place of ‖·‖²: the sum of magnitudes, isotropic total variation (`gamma` must be a
+        `Gradient`), the sum of magnitudes to a power below 1 (a local minimum), or a sum of terms.
+    bounds : (lower, upper), optional
+        Each is None, a number or an array shaped like x. ``(0, None)`` is nonnegativity.
     noise : float, optional
         The standard deviation of one weighted datum. "discrepancy" needs it, and "auto" can use it.
     method : {"auto", "direct", "lsqr", "lsmr", "cgls", "hybrid"}
@@ -76,6 +83,8 @@ def solve(
         lam,
         prior=prior,
         x0=x0,
+        penalty=penalty,
+        bounds=bounds,
         noise=noise,
         method=method,
         preconditioner=preconditioner,

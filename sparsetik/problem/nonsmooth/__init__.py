@@ -1,0 +1,1 @@
+"""Bounds, and penalties that are not sums of squares."""

@@ -1,0 +1,136 @@
+"""`Term`, and the checks of `penalty=` and `bounds=`."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..operators.base import Operator, Shape
+from ..operators.composed import Identity
+from ..operators.convert import as_operator
+from ..operators.differences import Gradient
+from ..rules.catalogue import Rule
+from . import inputs
+
+
+class Term(NamedTuple):
+    """One summand λ² R(Γ (x − prior)) of a penalty.
+
+    Parameters
+    ----------
+    gamma : array, sparse matrix, LinearOperator or None
+        Γ. None stands for the Γ that ``penalty=kind`` would use.
+    lam : float or str
+        λ, never λ², or the rule that chooses it.
+    kind : {"l2", "l1", "tv", "l0.5", ...}
+        R: the sum of squares, of magnitudes, of a `Gradient`'s lengths, or of magnitudes to a power below 1.
+
+    Examples
+    --------
+    >>> elastic_net = [Term(None, 0.5, "l1"), Term(None, 0.1, "l2")]
+    """
+
+    gamma: Any = None
+    lam: float | str = "auto"
+    kind: str = "l2"
+
+
+class Penalty(NamedTuple):
+    """A checked `Term`. Its `lam` is None where the request's rule is to choose it."""
+
+    gamma: Operator
+    lam: float | None
+    kind: str
+
+
+def power_of(kind: Any) -> float:
+    """The power to which a kind of penalty raises magnitudes."""
+    if isinstance(kind, str):
+        if kind in ("l2", "l1", "tv"):
+            return 2.0 if kind == "l2" else 1.0
+        if re.fullmatch(r"l0?\.\d+", kind) and float(kind[1:]) > 0:
+            return float(kind[1:])
+    raise ValueError(
+        f"a penalty must be 'l2', 'l1', 'tv', a power between 0 and 1 such as 'l0.5' (the stand-in for ℓ0), "
+        f"or a list of Terms, not {kind!r}"
+    )
+
+
+def checked_penalty(penalty: Any, lam: Any, noise: Any) -> tuple[str | tuple[Term, ...], Any]:
+    """A kind's name or some Terms, and the `lam` of the request: for Terms, their rule, or else 1."""
+    if isinstance(penalty, str) or not isinstance(penalty, list | tuple):
+        power_of(penalty)
+        return penalty, lam
+    terms = (penalty,) if isinstance(penalty, Term) else tuple(penalty)
+    if not terms or not all(isinstance(term, Term) for term in terms):
+        raise TypeError("a list given as penalty must hold one or more sparsetik.Term(gamma, lam, kind)")
+    if not isinstance(lam, str) or lam != "auto":
+        raise ValueError(f"each Term has its own λ, so lam={lam!r} has no use; leave it out")
+    for term in terms:
+        power_of(term.kind)
+        if not isinstance(term.lam, str):
+            inputs.checked_number("a Term's lam", term.lam)
+    rules = sorted({term.lam for term in terms if isinstance(term.lam, str)})
+    if len(rules) > 1:
+        raise ValueError(f"one rule chooses every open λ, but the Terms name {' and '.join(map(repr, rules))}")
+    if not rules and noise is not None:
+        raise ValueError("every Term has a fixed λ, so noise= has no use")
+    return terms, rules[0] if rules else 1.0
+
+
+def resolved_terms(
+    request: inputs.Request, shape: Shape, gamma: Operator | None, *, implied: bool, check_adjoint: bool
+) -> list[Penalty]:
+    """The terms of a request, for x of `shape`. An `implied` gamma is an application's, and not for ℓ1 or ℓp."""
+
+    def resolve(given: Any, lam: Any, kind: str) -> Penalty:
+        if given is not None:
+            operator = as_operator(given, "a Term's gamma", check_adjoint=check_adjoint)
+            if operator.shape[1] != math.prod(shape):
+                raise ValueError(f"a Term's gamma has shape {operator.shape}, but A has {math.prod(shape)} columns")
+        else:
+            operator = Identity(shape) if gamma is None or (implied and kind not in ("l2", "tv")) else gamma
+        if kind == "tv" and not isinstance(operator, Gradient):
+            raise ValueError("total variation needs gamma=sparsetik.Gradient(shape), which says how x is laid out")
+        return Penalty(operator, None if isinstance(lam, str | Rule) else float(lam), kind)
+
+    if isinstance(request.penalty, str):
+        return [resolve(None, request.lam, request.penalty)]
+    if gamma is not None and not implied and all(term.gamma is not None for term in request.penalty):
+        raise ValueError("each Term has its own gamma, so gamma= has no use; leave it out")
+    return [resolve(*term) for term in request.penalty]
+
+
+def checked_bounds(bounds: Any) -> tuple[Array, Array] | None:
+    """The lower and upper bounds as arrays, or None if they bind nothing."""
+    if bounds is None:
+        return None
+    pair = (bounds.lb.squeeze(), bounds.ub.squeeze()) if hasattr(bounds, "lb") else bounds
+    if not isinstance(pair, list | tuple | np.ndarray) or not np.iterable(pair) or len(pair) != 2:
+        raise ValueError("bounds must be a pair (lower, upper), each None, a number or an array; try (0, None)")
+    sides = []
+    for name, side, absent in zip(("lower", "upper"), pair, (-np.inf, np.inf), strict=True):
+        array = inputs.numeric(f"the {name} bound", absent if side is None else side)
+        if array.dtype.kind == "c":
+            raise TypeError(f"the {name} bound must be real")
+        if np.isnan(array).any() or (array == -absent).any():
+            raise ValueError(f"the {name} bound must not be NaN or {-absent}; {absent} or None leaves x free")
+        sides.append(array)
+    return None if all(np.isinf(side).all() for side in sides) else (sides[0], sides[1])
+
+
+def bound_columns(bounds: tuple[Array, Array] | None, shape: Shape) -> tuple[Array | None, Array | None]:
+    """Checked bounds as columns."""
+    if bounds is None:
+        return None, None
+    lower, upper = (
+        inputs.as_columns(f"the {name} bound", side, shape)
+        for name, side in zip(("lower", "upper"), bounds, strict=True)
+    )
+    if 1 in (lower.shape[1], upper.shape[1]) or lower.shape == upper.shape:
+        crossed = (lower > upper).any(axis=1)
+        if crossed.any():
+            raise ValueError(f"the lower bound is above the upper, first for unknown {np.argmax(crossed)}")
+    return lower, upper
