@@ -1,80 +1,144 @@
 """Factorisations of problems that are small enough to hold as dense matrices. All work in double precision."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
 from ..backend.vectors import Array
+from .least_squares import LeastSquares, thin_svd
 from .spectrum import Measure
 
 _EPS = float(np.finfo(float).eps)
 
 
-def _svd(matrix: Array, rcond: float | None = None) -> tuple[Array, Array, Array]:
-    """The thin SVD, without the values below `rcond` times the first (by default, rounding level)."""
-    u, s, vh = np.linalg.svd(matrix, full_matrices=False)
-    rank = np.count_nonzero(s > s.max(initial=0) * (_EPS * max(matrix.shape) if rcond is None else rcond))
-    return u[:, :rank], s[:rank], vh[:rank]
+class Basis(NamedTuple):
+    """A X = U diag(cosines), with Γ X orthogonal columns of length `sines`, in descending order of their ratio."""
+
+    u: Array
+    cosines: Array
+    sines: Array
+    x: Array
+
+    @classmethod
+    def of_svd(cls, u: Array, values: Array, vh: Array) -> "Basis":
+        return cls(u, values, np.ones_like(values), vh.conj().T)
+
+    @property
+    def nodes(self) -> Array:
+        """The (generalised) singular values, which are infinite in Γ's null space."""
+        with np.errstate(divide="ignore"):
+            return self.cosines / self.sines
+
+    def counts(self, count: int) -> Measure:
+        return Measure(self.nodes, np.ones(self.cosines.size)).with_node(0, count - self.cosines.size)
+
+    def energies(self, data: Array, count: int) -> Measure:
+        coefficients = data.conj() @ self.u
+        outside = np.linalg.norm(data - self.u @ coefficients.conj()) ** 2 if count > self.cosines.size else 0.0
+        return Measure(self.nodes, np.abs(coefficients) ** 2).with_node(0, float(outside))
+
+    def gains(self, lam: float) -> Array:
+        """The filter factors over the cosines."""
+        return self.cosines / (self.cosines**2 + (lam * self.sines) ** 2)
+
+    def solve(self, data: Array, lam: float) -> Array:
+        return self.x @ (self.gains(lam) * (data.conj() @ self.u).conj())
+
+    def truncated(self, rank: int) -> "Basis":
+        """Γ's null space and the `rank` leading components after it."""
+        kept = rank + np.count_nonzero(self.sines == 0)
+        return Basis(*(part[..., :kept] for part in self))
+
+
+def _generalised(A: Array, gamma: Array) -> Basis:
+    balance = (np.linalg.norm(A) or 1.0) / (np.linalg.norm(gamma) or 1.0)
+    q, s, vh = thin_svd(np.vstack([A, balance * gamma]))
+    upper, lower = q[: len(A)], q[len(A) :]
+    u, cosines, wh = thin_svd(upper)
+    w = wh.conj().T
+    # Cosines near 1 do not tell their sines apart, so those come from an SVD of Γ's block.
+    large = np.count_nonzero(cosines > 0.5**0.5)
+    triangle = np.linalg.qr(lower @ w[:, :large], mode="r")
+    w[:, :large] = w[:, :large] @ np.linalg.svd(triangle)[2].conj().T
+    image = upper @ w[:, :large]
+    cosines[:large] = np.linalg.norm(image, axis=0)
+    u[:, :large] = image / cosines[:large]
+    sines = np.linalg.norm(lower @ w, axis=0)
+    sines[sines < 10 * _EPS * s.max(initial=0) * np.linalg.norm(w / s[:, None], axis=0) * len(s) ** 0.5] = 0
+    order = np.argsort(sines / cosines, kind="stable")
+    return Basis(u[:, order], cosines[order], sines[order] / balance, vh.conj().T @ (w[:, order] / s[:, None]))
 
 
 class Decomposition:
-    """A X = U diag(cosines), with Γ X orthogonal columns of length `sines`: the SVD, or the generalised SVD.
+    """The SVD, or the generalised SVD, computed when first needed. Its solutions are those of least norm.
 
-    X spans the least-norm solutions. `count` is the number of rows that are data, and `eps` the precision
-    in which A was given.
+    `count` is the number of rows that are data. `eps` and `product` are as in `LeastSquares`.
     """
 
-    def __init__(self, A: Array, gamma: Array | None, count: int, eps: float) -> None:
-        self._eps = eps
-        if gamma is None:
-            self._u, self._cosines, vh = _svd(A)
-            self._x, self._sines = vh.conj().T, np.ones_like(self._cosines)
-        else:
-            self._generalise(A, gamma)
-        with np.errstate(divide="ignore"):
-            self._nodes = self._cosines / self._sines
-        self._outside = count - self._nodes.size
-        self.counts = Measure(self._nodes, np.ones(self._nodes.size)).with_node(0, self._outside)
-        self.floor = 1e-13 * self.counts.greatest()
-        gains = self._cosines / np.linalg.norm(self._x, axis=0)
-        self.condition = np.inf if self._outside else float(gains.max() / gains.min())
+    def __init__(
+        self, A: Array, gamma: Array | None, count: int, eps: float, product: Callable[[Array], Array] | None = None
+    ) -> None:
+        self._A, self._gamma, self._count, self._eps, self._product = A, gamma, count, eps, product
 
-    def _generalise(self, A: Array, gamma: Array) -> None:
-        balance = (np.linalg.norm(A) or 1.0) / (np.linalg.norm(gamma) or 1.0)
-        q, s, vh = _svd(np.vstack([A, balance * gamma]))
-        upper, lower = q[: len(A)], q[len(A) :]
-        u, cosines, wh = _svd(upper)
-        w = wh.conj().T
-        # Cosines near 1 do not tell their sines apart, so those come from an SVD of Γ's block.
-        large = np.count_nonzero(cosines > 0.5**0.5)
-        triangle = np.linalg.qr(lower @ w[:, :large], mode="r")
-        w[:, :large] = w[:, :large] @ np.linalg.svd(triangle)[2].conj().T
-        image = upper @ w[:, :large]
-        cosines[:large] = np.linalg.norm(image, axis=0)
-        u[:, :large] = image / cosines[:large]
-        sines = np.linalg.norm(lower @ w, axis=0)
-        sines[sines < 10 * _EPS * s.max(initial=0) * np.linalg.norm(w / s[:, None], axis=0) * len(s) ** 0.5] = 0
-        self._u, self._cosines, self._sines = u, cosines, sines / balance
-        self._x = vh.conj().T @ (w / s[:, None])
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis.of_svd(*thin_svd(self._A)) if self._gamma is None else _generalised(self._A, self._gamma)
+
+    @cached_property
+    def _unregularised(self) -> LeastSquares:
+        return LeastSquares(self._A, self._eps, self._product)
+
+    @cached_property
+    def counts(self) -> Measure:
+        return self.basis.counts(self._count)
+
+    @property
+    def floor(self) -> float:
+        return 1e-13 * self.counts.greatest()
+
+    @cached_property
+    def condition(self) -> float:
+        gains = self.basis.cosines / np.linalg.norm(self.basis.x, axis=0)
+        return np.inf if self._count > gains.size else float(gains.max() / gains.min())
 
     def trace(self, lam: float) -> float:
-        return float(self._gains(lam) @ self._cosines)
+        return float(self.basis.gains(lam) @ self.basis.cosines if lam else self._unregularised.rank)
 
     def energies(self, data: Array) -> Measure:
-        coefficients = data.conj() @ self._u
-        outside = np.linalg.norm(data - self._u @ coefficients.conj()) ** 2 if self._outside else 0.0
-        return Measure(self._nodes, np.abs(coefficients) ** 2).with_node(0, float(outside))
-
-    def _gains(self, lam: float) -> Array:
-        gains = self._cosines / (self._cosines**2 + (lam * self._sines) ** 2)
-        if lam == 0:  # What A's own rounding put there is no part of its range.
-            gains[self._cosines <= 4 * self._eps * self._cosines.max(initial=0)] = 0
-        return gains
+        return self.basis.energies(data, self._count)
 
     def solve(self, data: Array, lam: float) -> Array:
-        return self._x @ (self._gains(lam) * (data.conj() @ self._u).conj())
+        return self.basis.solve(data, lam) if lam else self._unregularised.solve(data)
+
+
+class Cholesky:
+    """The factor of a Hermitian matrix, which is overwritten, and its reciprocal condition number.
+
+    That is 0 unless the matrix is positive definite. With `equilibrate` it is taken at a unit diagonal, which
+    is what governs the error if every row is known to full relative precision.
+    """
+
+    def __init__(self, matrix: Array, *, equilibrate: bool) -> None:
+        diagonal = matrix.diagonal().real
+        self._scales = np.ones(len(matrix))
+        if equilibrate and 0 < 100 * diagonal.min() < diagonal.max():
+            self._scales = diagonal**-0.5
+            matrix *= self._scales
+            matrix *= self._scales[:, None]
+        matrix = matrix.conj().T if matrix.flags.c_contiguous else matrix
+        lange, potrf, pocon = scipy.linalg.get_lapack_funcs(("lange", "potrf", "pocon"), (matrix,))
+        size = lange("1", matrix)
+        self._factor, failed = potrf(matrix, lower=True, overwrite_a=True, clean=False)
+        self.rcond = 0.0 if failed else float(pocon(self._factor, size, "L")[0])
+
+    def solve(self, data: Array) -> Array:
+        """For a vector, or for columns."""
+        scales = self._scales if data.ndim == 1 else self._scales[:, None]
+        return scales * scipy.linalg.cho_solve((self._factor, True), scales * data, check_finite=False)
 
 
 class NormalEquations:
@@ -88,15 +152,14 @@ class NormalEquations:
     def __init__(self, A: Any, gamma: Any | None) -> None:
         self._A, self._gamma = A, gamma
         self._grams = [self._gram(matrix) for matrix in (A, gamma) if matrix is not None]
-        self._factored: tuple[float, Array, float] | None = None
+        self._factored: tuple[float, Cholesky] | None = None
 
     @staticmethod
     def _gram(matrix: Any) -> Array:
         gram = matrix.conj().T @ matrix
         return gram.toarray() if scipy.sparse.issparse(gram) else gram
 
-    def _factor(self, lam: float) -> tuple[Array, float]:
-        """The Cholesky factor and the reciprocal condition number."""
+    def _factor(self, lam: float) -> Cholesky:
         factored = self._factored
         if factored is None or factored[0] != lam:
             if self._gamma is None:
@@ -104,21 +167,18 @@ class NormalEquations:
                 normal.flat[:: len(normal) + 1] += lam**2
             else:
                 normal = self._grams[0] + lam**2 * self._grams[1]
-            size = np.abs(normal).sum(axis=0).max()
-            potrf, pocon = scipy.linalg.get_lapack_funcs(("potrf", "pocon"), (normal,))
-            factor, failed = potrf(normal.conj().T, lower=True, overwrite_a=True, clean=False)
-            self._factored = factored = lam, factor, 0.0 if failed else pocon(factor, size, "L")[0]
-        return factored[1:]
+            # At λ = 0, only `LeastSquares` can tell a small column from rounding error.
+            self._factored = factored = lam, Cholesky(normal, equilibrate=lam > 0)
+        return factored[1]
 
     def solve(self, data: Array, lam: float) -> Array | None:
-        """The solution, or None if this method cannot give it accurately."""
-        factor, rcond = self._factor(lam)
-        if not rcond >= self._LEAST_RCOND:
+        """The solution for a vector or for columns, or None if this method cannot give it accurately."""
+        factor = self._factor(lam)
+        if not factor.rcond >= self._LEAST_RCOND:
             return None
         A, gamma = self._A, self._gamma
-        x = scipy.linalg.cho_solve((factor, True), (data.conj() @ A).conj(), check_finite=False)
-        for _ in range(int(rcond < 1e-3) + int(rcond < 1e-8)):
-            penalty = x if gamma is None else ((gamma @ x).conj() @ gamma).conj()
-            gradient = ((data - A @ x).conj() @ A).conj() - lam**2 * penalty
-            x += scipy.linalg.cho_solve((factor, True), gradient, check_finite=False)
+        x = factor.solve((A.T @ data.conj()).conj())
+        for _ in range(int(factor.rcond < 1e-3) + int(factor.rcond < 1e-8)):
+            penalty = x if gamma is None else (gamma.T @ (gamma @ x).conj()).conj()
+            x += factor.solve((A.T @ (data - A @ x).conj()).conj() - lam**2 * penalty)
         return x
