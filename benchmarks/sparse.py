@@ -11,9 +11,9 @@ import scipy.sparse
 from scipy.sparse.linalg import lsqr
 
 import sparsetik as st
+from sparsetik import gallery
 
 from .accuracy import Accurate, lsqr_steps_to, relative_error
-from .problems import CLASSIC
 from .rule_quality import bare
 
 WHO = ("sparsetik", "peer")
@@ -59,7 +59,7 @@ def _small_problem(name):
         A, b = (scipy.io.mmread(folder / file, spmatrix=False) for file in ("illc1850.mtx", "illc1850_b.mtx"))
         return A.tocsr(), np.ravel(b.toarray() if scipy.sparse.issparse(b) else b), float(name.split()[1])
     if name == "phillips 100":
-        A, x = CLASSIC["phillips"](100, 100)
+        A, x = gallery.phillips(100)
         return A, A @ x + 0.01 * rng.standard_normal(100), 0.1
     A = rng.standard_normal((200, 100))
     if name == "sparse 100":

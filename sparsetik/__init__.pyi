@@ -1,5 +1,12 @@
+from . import gallery as gallery
 from .applications.deblurring import deblur as deblur
+from .applications.joint import solve_joint as solve_joint
+from .applications.tomography.center import find_center as find_center
+from .applications.tomography.correction import correct as correct
+from .applications.tomography.dead_rays import fill_dead_rays as fill_dead_rays
 from .applications.tomography.fbp import fbp as fbp
+from .applications.tomography.reconstruction import reconstruct as reconstruct
+from .applications.tomography.stripes import suppress_stripes as suppress_stripes
 from .backend.threads import set_threads as set_threads
 from .operators.beams import ConeBeam as ConeBeam
 from .operators.beams import FanBeam as FanBeam
@@ -12,6 +19,8 @@ from .operators.foreign import AdjointWarning as AdjointWarning
 from .operators.psf import disk_psf as disk_psf
 from .operators.psf import gaussian_psf as gaussian_psf
 from .operators.psf import motion_psf as motion_psf
+from .operators.stationary import FourierWeights as FourierWeights
+from .operators.stationary import Matern as Matern
 from .problem.freedom import degrees_of_freedom as degrees_of_freedom
 from .problem.monitor import Iterate as Iterate
 from .problem.penalties import Term as Term
@@ -25,6 +34,8 @@ from .problem.solvers import hybrid as hybrid
 from .problem.solvers import lsmr as lsmr
 from .problem.solvers import lsqr as lsqr
 from .problem.solvers import solve as solve
+from .rules.catalogue import target_freedom as target_freedom
+from .rules.catalogue import target_norm as target_norm
 from .spectral.randomized import randomized_svd as randomized_svd
 
 __version__: str

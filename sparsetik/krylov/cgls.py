@@ -25,7 +25,7 @@ def cgls(
     """
     x = np.zeros(operator.shape[1], data.dtype) if start is None else start.copy()
     residual, image, gradient = data.copy(), np.empty_like(data), np.empty_like(x)
-    misfit = dot(data, data) if start is None else operator.apply(x, residual, -1.0, 1.0)
+    misfit = operator.range_dot(data, data) if start is None else operator.apply(x, residual, -1.0, 1.0)
 
     def weigh(vector: Array) -> float:
         """λ² vᴴ Q v, with −λ² Q v left in `gradient`."""
@@ -52,7 +52,8 @@ def cgls(
         # The true slope, not `square`, keeps each step a descent once rounding has set in.
         length = slope / curvature
         size = math.sqrt(combine(x, direction, length, 1.0))
-        misfit = combine(residual, image, -length, 1.0)
+        combine(residual, image, -length, 1.0)
+        misfit = operator.range_dot(residual, residual)
         previous = square
         objective, descent, square = descend()
         direction_square = combine(direction, descent, 1.0, square / previous)

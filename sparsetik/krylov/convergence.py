@@ -41,10 +41,25 @@ class Gauge:
     eigenvalue there is `floor`, which is certain, and the least Ritz value, which is far sharper but
     overlooks what the iteration has not met yet. The Ritz value is trusted only if the backward error is
     small too, and for two steps running.
+
+    The caller may know better. `ceiling` gives a value that the least singular value cannot exceed, and is
+    asked only near the end; `suspected` is one that may lie hidden. `reach` is about ‖A‖.
     """
 
-    def __init__(self, rtol: float, dtype: np.dtype[Any], floor: float, preconditioned: bool) -> None:
+    def __init__(
+        self,
+        rtol: float,
+        dtype: np.dtype[Any],
+        floor: float,
+        preconditioned: bool,
+        *,
+        suspected: float = math.inf,
+        ceiling: Callable[[], float] | None = None,
+        reach: float = math.inf,
+    ) -> None:
         self._rtol, self._floor, self._preconditioned = rtol, floor, preconditioned
+        self._suspected, self._ceiling, self._reach = suspected, ceiling, reach
+        self._cap = math.inf
         self._eps = float(np.finfo(dtype).eps)
         self._factor: list[float] = []  # The Lanczos matrix's bidiagonal Cholesky factor, in zigzag order.
         self._least, self._greatest = math.inf, 0.0
@@ -52,6 +67,11 @@ class Gauge:
         self._last_error = math.inf
         #: The newest iterate's share in the smoothed one.
         self.share = 1.0
+
+    @property
+    def decays_fast(self) -> bool:
+        """Whether the pivots swing widely, as they do when the singular values lie far apart."""
+        return min(self._factor[::2]) < 0.05 * self._greatest
 
     def _least_singular_value(self) -> float:
         # This form of the bidiagonal gives small singular values to full relative accuracy.
@@ -92,25 +112,30 @@ class Gauge:
         residual = math.sqrt(max(objective, 0.0))
         certain = smoothed / self._floor if self._floor else math.inf
         steps = len(self._factor) // 2
-        error = min(self._likely_error(smoothed, residual, gradient, size), certain)
-        # The Ritz value only falls, so a stale one can stop nothing that a fresh one would not.
-        if fresh := (certain > self._rtol and error <= self._rtol) or steps >= self._refresh_at:
-            self._least, self._refresh_at = self._least_singular_value(), 4 * steps
-            error = min(self._likely_error(smoothed, residual, gradient, size), certain)
-        met = certain <= self._rtol or (error <= self._rtol and self._last_error <= self._rtol)
-        self._last_error = error
+        error = min(self._likely_error(self._suspected, smoothed, residual, gradient, size), certain)
         # The size of K x, for the stacked K that the iteration works on.
         image = self._greatest * size * (gradient / (direction * math.sqrt(self.share)) if gradient else 1.0)
-        if not (met or gradient <= self._eps * self._greatest * residual or residual <= self._eps * image):
+        at_rounding = gradient <= self._eps * self._greatest * residual or residual <= self._eps * image
+        # The Ritz value only falls, so a stale one can stop nothing that a fresh one would not.
+        near_end = error <= self._rtol or at_rounding
+        if near_end or steps >= self._refresh_at:
+            if near_end and self._ceiling is not None and certain > self._rtol:
+                self._cap, self._ceiling = self._ceiling(), None
+            self._least, self._refresh_at = min(self._least_singular_value(), self._cap), 4 * steps
+            suspected = math.inf if at_rounding else self._suspected
+            error = min(self._likely_error(suspected, smoothed, residual, gradient, size), certain)
+        met = certain <= self._rtol or (error <= self._rtol and self._last_error <= self._rtol)
+        self._last_error = error
+        if not (met or at_rounding):
             return Step(x, objective, error, False)
         # The recurrences go on falling after rounding has stopped x itself, at about this error.
-        condition = self._greatest / (self._least if fresh else self._least_singular_value())
-        attainable = 0.1 * self._eps * condition * (1 + condition * residual / image)
-        return Step(x, objective, max(error, attainable), True)
+        amplified = 0.0 if self._preconditioned else min(self._greatest, self._reach) * residual / (self._least * size)
+        return Step(x, objective, max(error, 0.1 * self._eps * (self._greatest + amplified) / self._least), True)
 
-    def _likely_error(self, smoothed: float, residual: float, gradient: float, size: float) -> float:
+    def _likely_error(self, suspected: float, smoothed: float, residual: float, gradient: float, size: float) -> float:
+        least = max(min(self._least, suspected), 1e-150)
         if self._preconditioned:
-            return smoothed / self._least**2
+            return smoothed / least**2
         # The residual bounds the error too. If it is not small, it must at least be orthogonal to the range.
         inconsistency = gradient / residual if residual else 0.0
-        return min(residual / size, max(smoothed / self._least, inconsistency)) / self._least
+        return min(residual / size / least, max(smoothed / least**2, inconsistency / self._least))

@@ -41,7 +41,7 @@ def golub_kahan(
     forward, adjoint = operator.alternation(start.dtype, both_ways=both_ways)
     # u and p are never normalised: their norms ride along in the next product's scalars.
     u, p = start, np.zeros(operator.shape[1], start.dtype)
-    beta, alpha = norm(u), math.inf
+    beta, alpha = math.sqrt(operator.range_dot(u, u)), math.inf
     while beta > 0:
         alpha = math.sqrt(adjoint(u, p, 1 / beta, -beta / alpha))
         v = p
@@ -61,20 +61,21 @@ class Bidiagonalisation:
     """A Golub–Kahan process that keeps its bidiagonal matrix and can be read again from the start.
 
     It stores and reorthogonalises its basis while that is cheap. Reading again is then free; otherwise it
-    repeats the products, and memory stays at two vectors.
+    repeats the products, and memory stays at two vectors. With a `covariance` C it is the generalised process,
+    for the penalty xᴴ C⁻¹ x, and stores nothing.
     """
 
-    def __init__(self, operator: Operator, start: Array) -> None:
-        self._operator, self._start = operator, start
+    def __init__(self, operator: Operator, start: Array, covariance: Preconditioner | None = None) -> None:
+        self._operator, self._start, self._covariance = operator, start, covariance
         size = operator.shape[1]
         affordable = max(_FEWEST_STORED, int(2 * operator.cost() + 2e5) // size)
         capacity = min(size + 1, affordable, _STORED_ENTRIES // size)
-        stores = size * _FEWEST_STORED <= _STORED_ENTRIES
+        stores = covariance is None and size * _FEWEST_STORED <= _STORED_ENTRIES
         self._basis = np.empty((capacity, size), start.dtype) if stores else None
         self._negligible = float(np.finfo(start.dtype).eps)
         self.alphas: list[float] = []
         self.betas: list[float] = []
-        self._entries = golub_kahan(operator, start.copy(), None, self._orthogonalise if stores else None)
+        self._entries = golub_kahan(operator, start.copy(), covariance, self._orthogonalise if stores else None)
         self.extend()
 
     @property
@@ -118,7 +119,7 @@ class Bidiagonalisation:
     def replay(self) -> Iterator[Entry]:
         """Every step from the first, and on past those already taken."""
         if self._basis is None:
-            yield from golub_kahan(self._operator, self._start.copy())
+            yield from golub_kahan(self._operator, self._start.copy(), self._covariance)
             return
         for beta, alpha, vector in zip(self.betas, self.alphas, self._basis, strict=False):
             yield Entry(beta, alpha, alpha * vector if alpha else np.zeros_like(vector))

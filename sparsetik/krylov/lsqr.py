@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -11,20 +12,22 @@ from .convergence import Gauge, Step
 from .golub_kahan import Entry
 
 
-def rotations(entries: Iterator[Entry], damp: float) -> Iterator[tuple[Entry, float, float, float, float]]:
+def rotations(
+    entries: Iterator[Entry], damp: Any, hypot: Any = math.hypot
+) -> Iterator[tuple[Entry, Any, Any, Any, Any]]:
     """The QR factorisation of the damped bidiagonal, a column at a time.
 
     Yields each entry after the first, the new row (ρ, θ) of R, the new right-hand side φ, and the least
-    objective in the Krylov space so far.
+    objective in the Krylov space so far. With NumPy's `hypot`, `damp` may be an array.
     """
     phi_bar, rho_bar, _ = next(entries)
     damped_residual = 0.0
     for entry in entries:
         # One rotation removes the damping row, and a second the subdiagonal.
-        rho_damped = math.hypot(rho_bar, damp)
+        rho_damped = hypot(rho_bar, damp)
         damped_residual += (damp / rho_damped * phi_bar) ** 2
-        phi_bar *= rho_bar / rho_damped
-        rho = math.hypot(rho_damped, entry.beta)
+        phi_bar = phi_bar * rho_bar / rho_damped
+        rho = hypot(rho_damped, entry.beta)
         cosine, sine = rho_damped / rho, entry.beta / rho
         theta, rho_bar = sine * entry.alpha, -cosine * entry.alpha
         phi, phi_bar = cosine * phi_bar, sine * phi_bar

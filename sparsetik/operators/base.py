@@ -6,10 +6,11 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
-from ..backend.vectors import Array, combine, random_signs, safe_norm, working_dtype
+from ..backend.vectors import Array, combine, dot, random_signs, safe_norm, working_dtype
 from .transforms import Transform
 
 Shape = tuple[int, ...]
@@ -84,6 +85,10 @@ class Operator(LinearOperator):
         """
         return Alternation(self.apply, self.apply_adjoint)
 
+    def range_dot(self, u: Array, v: Array) -> float:
+        """The inner product of two outputs, to which `apply`'s norm and the adjoint refer."""
+        return dot(u, v)
+
     def gram(self) -> "Operator":
         """The operator AᴴA."""
         return _Gram(self)
@@ -94,6 +99,14 @@ class Operator(LinearOperator):
 
     def gram_symbol(self, transform: Transform) -> Array | None:
         """The eigenvalues of AᴴA in `transform`: exact in ``self.transform``, otherwise an approximation."""
+        return None
+
+    def gram_diagonal(self) -> Array | None:
+        """The diagonal of AᴴA, if it is cheap to find."""
+        return None
+
+    def gram_matrix(self) -> scipy.sparse.csr_array | None:
+        """AᴴA as a matrix, if it has only a few entries in each row."""
         return None
 
     def eigenvalues(self) -> Array | None:

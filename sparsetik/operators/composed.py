@@ -1,10 +1,15 @@
 """Operators made of others: a multiple, and the stack [A; λΓ]."""
 
+import math
+from typing import Any
+
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 from ..backend.vectors import Array, combine
 from .base import Alternation, Embedding, InPlaceOperator, Operator, Product, Shape
+from .sparse import SparseMatrix
 from .transforms import Transform
 
 
@@ -25,6 +30,15 @@ class Identity(InPlaceOperator):
 
     def gram_symbol(self, transform: Transform) -> Array:
         return np.ones(())
+
+    def with_scaled_rows(self, factors: Array) -> Operator:
+        return SparseMatrix(scipy.sparse.diags_array(factors))
+
+    def gram_diagonal(self) -> Array:
+        return np.ones(self.shape[1])
+
+    def gram_matrix(self) -> scipy.sparse.csr_array:
+        return scipy.sparse.eye_array(self.shape[1], format="csr")
 
     def null_space(self) -> Array:
         return np.empty((0, self.shape[1]))
@@ -49,7 +63,7 @@ class Multiple(InPlaceOperator):
     def __init__(self, operator: Operator, factor: float) -> None:
         super().__init__(operator.domain_shape, operator.range_shape, operator.least_dtype)
         self._operator, self._factor = operator, factor
-        self.transform = operator.transform
+        self.transform, self._squares_fit = operator.transform, 1e-100 < factor < 1e100
 
     def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._operator.apply(x, out, self._factor * scale, keep)
@@ -64,6 +78,24 @@ class Multiple(InPlaceOperator):
     def gram_symbol(self, transform: Transform) -> Array | None:
         symbol = self._operator.gram_symbol(transform)
         return None if symbol is None else np.multiply(symbol, self._factor**2, dtype=np.float64)
+
+    def range_dot(self, u: Array, v: Array) -> float:
+        return self._operator.range_dot(u, v)
+
+    def gram(self) -> Operator:
+        # Far from 1, the factor must come between the two products, or they would overflow.
+        return Multiple(self._operator.gram(), self._factor**2) if 1e-8 < self._factor < 1e8 else super().gram()
+
+    def gram_diagonal(self) -> Array | None:
+        diagonal = self._operator.gram_diagonal() if self._squares_fit else None
+        return None if diagonal is None else diagonal * self._factor**2
+
+    def gram_matrix(self) -> scipy.sparse.csr_array | None:
+        matrix = self._operator.gram_matrix() if self._squares_fit else None
+        return None if matrix is None else matrix * self._factor**2
+
+    def magnitude(self) -> float:
+        return self._operator.magnitude() * self._factor
 
     def eigenvalues(self) -> Array | None:
         values = self._operator.eigenvalues()
@@ -113,3 +145,61 @@ class Stack(InPlaceOperator):
     def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
         # Each block's adjoint output is only a part of the sum that comes back.
         return self._join(*(block.alternation(dtype, both_ways=False) for block in self._blocks))
+
+    def range_dot(self, u: Array, v: Array) -> float:
+        top, bottom = self._blocks
+        split = top.shape[0]
+        return top.range_dot(u[:split], v[:split]) + bottom.range_dot(u[split:], v[split:])
+
+    def gram(self) -> Operator:
+        return _Sum(*(block.gram() for block in self._blocks))
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        return _sum_if_known(*(block.gram_symbol(transform) for block in self._blocks))
+
+    def gram_diagonal(self) -> Array | None:
+        return _sum_if_known(*(block.gram_diagonal() for block in self._blocks))
+
+    def gram_matrix(self) -> scipy.sparse.csr_array | None:
+        return _sum_if_known(*(block.gram_matrix() for block in self._blocks))
+
+    def null_space(self) -> Array | None:
+        for block, other in (self._blocks, self._blocks[::-1]):
+            if (candidates := block.null_space()) is None:
+                continue
+            if not len(candidates):
+                return candidates
+            images = np.array([other.forward(np.ascontiguousarray(vector, self.dtype)) for vector in candidates])
+            mixtures, sizes, _ = np.linalg.svd(images, full_matrices=len(images) > images.shape[1])
+            return mixtures[:, np.count_nonzero(sizes > 1e-13 * other.magnitude()) :].conj().T @ candidates
+        return None
+
+    def cost(self) -> float:
+        return sum(block.cost() for block in self._blocks)
+
+    def magnitude(self) -> float:
+        return math.hypot(*(block.magnitude() for block in self._blocks))
+
+    def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
+        return np.vstack([block.to_dense(dtype) for block in self._blocks])
+
+
+def _sum_if_known(first: Any, second: Any) -> Any:
+    return None if first is None or second is None else first + second
+
+
+class _Sum(InPlaceOperator):
+    """The sum of two Hermitian operators."""
+
+    def __init__(self, first: Operator, second: Operator) -> None:
+        super().__init__(
+            first.domain_shape, first.domain_shape, np.promote_types(first.least_dtype, second.least_dtype)
+        )
+        self._first, self._second = first, second
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        self._first.apply(x, out, scale, keep)
+        return self._second.apply(x, out, scale, 1.0)
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        return self.apply(y, out, scale, keep)

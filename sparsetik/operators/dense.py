@@ -3,10 +3,12 @@
 import math
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 from ..backend.vectors import Array, safe_norm, working_dtype
 from .base import Operator
+from .sparse import SparseMatrix
 
 
 class DenseMatrix(Operator):
@@ -44,6 +46,14 @@ class DenseMatrix(Operator):
 
     def with_scaled_rows(self, factors: Array) -> Operator:
         return DenseMatrix(self.matrix * factors[:, None])
+
+    def gram_diagonal(self) -> Array:
+        return np.einsum("ij,ij->j", self.matrix.conj(), self.matrix, dtype=self.dtype).real
+
+    def gram_matrix(self) -> scipy.sparse.csr_array | None:
+        if np.count_nonzero(self.matrix) > 9 * self.shape[0]:
+            return None
+        return SparseMatrix(scipy.sparse.csr_array(self.matrix)).gram_matrix()
 
     def cost(self) -> float:
         return self.matrix.size / 4  # BLAS is that much quicker per entry than the other kernels.

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from ..backend.vectors import Array, working_dtype
 from .base import InPlaceOperator, Operator, Shape, check_choice, checked_shape
+from .sparse import SparseMatrix
 from .stencil import Band, Diagonal, Stencil, Term
 from .transforms import Transform
 
@@ -28,10 +29,10 @@ def _first_difference(size: int, boundary: str) -> Band:
     return Band(size, size, (*inside, Diagonal(size - 1, size, 0, -1), Diagonal(size - 1, size, 1 - size, 1)))
 
 
-def _spacings(spacing: float | Sequence[float], count: int) -> list[float]:
+def checked_spacings(spacing: float | Sequence[float], count: int, name: str = "spacing") -> list[float]:
     values = np.asarray(spacing, float)
     if values.shape not in ((), (count,)) or not np.all((values > 0) & np.isfinite(values)):
-        raise ValueError(f"spacing must be a positive number, or one for each of {count} axes, not {spacing!r}")
+        raise ValueError(f"{name} must be a positive number, or one for each of {count} axes, not {spacing!r}")
     return np.broadcast_to(values, count).tolist()
 
 
@@ -60,6 +61,15 @@ class StencilOperator(InPlaceOperator):
         squares = [Term(axis, band.transposed() @ band, factor**2) for axis, band, factor, *_ in terms]
         return StencilOperator(self.domain_shape, self.domain_shape, squares)
 
+    def gram_matrix(self) -> scipy.sparse.csr_array:
+        gram = self.gram()
+        return (
+            gram.to_sparse() if isinstance(gram, StencilOperator) else (self.to_sparse().T @ self.to_sparse()).tocsr()
+        )
+
+    def with_scaled_rows(self, factors: Array) -> Operator:
+        return SparseMatrix(self.to_sparse()).with_scaled_rows(factors)
+
     def cost(self) -> float:
         return sum(self.shape)
 
@@ -74,19 +84,31 @@ class StencilOperator(InPlaceOperator):
 class _Derivative(StencilOperator):
     """What the three public operators share: a boundary, and a symbol made of second differences."""
 
-    def _describe(self, boundary: str, spacings: dict[int, float], power: int, *, exact: bool) -> None:
-        self.boundary, self._spacings, self._power = boundary, spacings, power
+    def __init__(
+        self,
+        shape: Shape,
+        range_shape: Shape,
+        terms: Sequence[Term],
+        *,
+        boundary: str,
+        spacings: dict[int, float],
+        power: int,
+        exact: bool,
+        volume: float,
+    ) -> None:
+        super().__init__(shape, range_shape, [term._replace(factor=term.factor * volume**0.5) for term in terms])
+        self.boundary, self._spacings, self._power, self._volume = boundary, spacings, power, volume
         if boundary == "periodic":
-            self.transform = Transform("fourier", self.domain_shape)
+            self.transform = Transform("fourier", shape)
         elif boundary == "free" and exact:
-            self.transform = Transform("cosine", self.domain_shape)
+            self.transform = Transform("cosine", shape)
 
     def gram_symbol(self, transform: Transform) -> Array | None:
         if len(transform.shape) != len(self.domain_shape):
             return None
         frequencies = transform.frequencies()
         seconds = ((2 * np.sin(frequencies[axis] / 2) / step) ** 2 for axis, step in self._spacings.items())
-        return sum(seconds, np.zeros(())) ** self._power
+        return self._volume * sum(seconds, np.zeros(())) ** self._power
 
     def null_space(self) -> Array | None:
         size = self.shape[1]
@@ -94,7 +116,7 @@ class _Derivative(StencilOperator):
             return np.empty((0, size))
         if math.prod(self.domain_shape[axis] for axis in self._spacings) < size:
             return None
-        return np.full((1, size), size**-0.5)
+        return np.broadcast_to(size**-0.5, (1, size))
 
 
 class Gradient(_Derivative):
@@ -108,6 +130,8 @@ class Gradient(_Derivative):
     spacing : float, or one for each axis
     boundary : {"free", "periodic", "zero"}
         The last difference along an axis is zero, wraps around, or is taken to a zero beyond the end.
+    continuous : bool
+        Whether to multiply by the square root of a cell's volume, which makes ‖Γx‖² an integral.
 
     Examples
     --------
@@ -116,19 +140,26 @@ class Gradient(_Derivative):
     """
 
     def __init__(
-        self, shape: int | Sequence[int], *, spacing: float | Sequence[float] = 1.0, boundary: str = "free"
+        self,
+        shape: int | Sequence[int],
+        *,
+        spacing: float | Sequence[float] = 1.0,
+        boundary: str = "free",
+        continuous: bool = False,
     ) -> None:
         shape = checked_shape(shape)
         check_choice("boundary", boundary, BOUNDARIES)
-        spacings = dict(enumerate(_spacings(spacing, len(shape))))
+        spacings = dict(enumerate(checked_spacings(spacing, len(shape))))
         terms = []
         for axis, size in enumerate(shape):
             pieces = _first_difference(size, "periodic" if boundary == "periodic" else "free").diagonals
             if boundary == "zero":
                 pieces = (*pieces, Diagonal(size - 1, size, 0, -1))
             terms.append(Term(axis, Band(size, size, pieces), 1 / spacings[axis], 0, axis * math.prod(shape)))
-        super().__init__(shape, (len(shape), *shape), terms)
-        self._describe(boundary, spacings, 1, exact=True)
+        volume = math.prod(spacings.values()) if continuous else 1.0
+        super().__init__(
+            shape, (len(shape), *shape), terms, boundary=boundary, spacings=spacings, power=1, exact=True, volume=volume
+        )
 
 
 class Difference(_Derivative):
@@ -138,10 +169,12 @@ class Difference(_Derivative):
     ----------
     shape : int or tuple of int
     order, axis : int
-    spacing : float
+    spacing : float, or one for each axis
     boundary : {"free", "periodic", "zero"}
         "free" is `numpy.diff`, and shortens the axis by `order`. "periodic" keeps its length. "zero" puts
         zeros beyond both ends, and lengthens it by `order`.
+    continuous : bool
+        Whether to multiply by the square root of a cell's volume, which makes ‖Γx‖² an integral.
 
     Examples
     --------
@@ -155,8 +188,9 @@ class Difference(_Derivative):
         order: int = 1,
         axis: int = -1,
         *,
-        spacing: float = 1.0,
+        spacing: float | Sequence[float] = 1.0,
         boundary: str = "free",
+        continuous: bool = False,
     ) -> None:
         shape = checked_shape(shape)
         check_choice("boundary", boundary, BOUNDARIES)
@@ -165,12 +199,20 @@ class Difference(_Derivative):
             raise ValueError(f"order must be a positive integer, not {order!r}")
         if boundary == "free" and order >= shape[axis]:
             raise ValueError(f"order must be below the axis's length {shape[axis]}, not {order}")
-        (step,) = _spacings(spacing, 1)
+        steps = checked_spacings(spacing, len(shape))
         band = _first_difference(shape[axis], boundary)
         for _ in range(order - 1):
             band = _first_difference(band.rows, boundary) @ band
-        super().__init__(shape, (*shape[:axis], band.rows, *shape[axis + 1 :]), [Term(axis, band, step**-order)])
-        self._describe(boundary, {axis: step}, int(order), exact=order == 1)
+        super().__init__(
+            shape,
+            (*shape[:axis], band.rows, *shape[axis + 1 :]),
+            [Term(axis, band, steps[axis] ** -order)],
+            boundary=boundary,
+            spacings={axis: steps[axis]},
+            power=int(order),
+            exact=order == 1,
+            volume=math.prod(steps) if continuous else 1.0,
+        )
 
     def null_space(self) -> Array | None:
         constants = super().null_space()
@@ -189,6 +231,8 @@ class Laplacian(_Derivative):
     spacing : float, or one for each axis
     boundary : {"free", "periodic", "zero"}
         The value beyond an edge repeats the edge's (Neumann), wraps around, or is zero (Dirichlet).
+    continuous : bool
+        Whether to multiply by the square root of a cell's volume, which makes ‖Γx‖² an integral.
 
     Examples
     --------
@@ -197,12 +241,17 @@ class Laplacian(_Derivative):
     """
 
     def __init__(
-        self, shape: int | Sequence[int], *, spacing: float | Sequence[float] = 1.0, boundary: str = "free"
+        self,
+        shape: int | Sequence[int],
+        *,
+        spacing: float | Sequence[float] = 1.0,
+        boundary: str = "free",
+        continuous: bool = False,
     ) -> None:
         shape = checked_shape(shape)
         check_choice("boundary", boundary, BOUNDARIES)
-        spacings = dict(enumerate(_spacings(spacing, len(shape))))
+        spacings = dict(enumerate(checked_spacings(spacing, len(shape))))
         bands = [_first_difference(size, boundary) for size in shape]
         terms = [Term(axis, band.transposed() @ band, -(spacings[axis] ** -2)) for axis, band in enumerate(bands)]
-        super().__init__(shape, shape, terms)
-        self._describe(boundary, spacings, 2, exact=True)
+        volume = math.prod(spacings.values()) if continuous else 1.0
+        super().__init__(shape, shape, terms, boundary=boundary, spacings=spacings, power=2, exact=True, volume=volume)

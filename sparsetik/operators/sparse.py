@@ -4,11 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 from ..backend.vectors import Array, working_dtype
 from .base import Alternation, InPlaceOperator, Operator
 from .sweep import Rows, Sweeper
+
+_SPARSE_GRAM = 200  # Multiplications for each column, beyond which AᴴA is not formed.
+_LARGEST_NULL_SPACE = 4
 
 
 class SparseMatrix(InPlaceOperator):
@@ -47,6 +51,35 @@ class SparseMatrix(InPlaceOperator):
         spread = factors[matrix.indices] if self._holds_adjoint else np.repeat(factors, np.diff(matrix.indptr))
         values = matrix.data[: spread.size] * spread
         return SparseMatrix(type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape))
+
+    def gram_diagonal(self) -> Array:
+        return self._rows.row_squares() if self._holds_adjoint else self._rows.column_squares()
+
+    def gram_matrix(self) -> scipy.sparse.csr_array | None:
+        if self.matrix.nnz > _SPARSE_GRAM * self.shape[1]:
+            return None
+        rows = scipy.sparse.csr_array(self.matrix, dtype=self.dtype)
+        if np.sum(np.diff(rows.indptr).astype(float) ** 2) > _SPARSE_GRAM * self.shape[1]:
+            return None
+        return rows.conj(copy=False).T.tocsr() @ rows
+
+    def null_space(self) -> Array | None:
+        """Known if every row is one entry, or the difference of two: the constants on each unanchored component."""
+        if self.matrix.nnz > 2 * self.shape[0]:
+            return None
+        rows = scipy.sparse.csr_array(self.matrix)
+        lengths, size = np.diff(rows.indptr), self.shape[1]
+        pairs, singles = (rows.indptr[:-1][lengths == length] for length in (2, 1))
+        if lengths.max() > 2 or not rows.data.all() or np.any(rows.data[pairs] != -rows.data[pairs + 1]):
+            return None
+        edges = np.ones(pairs.size, bool), (rows.indices[pairs], rows.indices[pairs + 1])
+        from scipy.sparse.csgraph import connected_components
+
+        count, labels = connected_components(scipy.sparse.coo_array(edges, (size, size)), directed=False)
+        free = np.setdiff1d(np.arange(count), labels[rows.indices[singles]])
+        if free.size > _LARGEST_NULL_SPACE:
+            return None
+        return (labels == free[:, None]) / np.sqrt(np.bincount(labels)[free, None])
 
     def cost(self) -> float:
         return self._rows.values.size + sum(self.shape)

@@ -94,6 +94,14 @@ def _survey(columns: Array, values: Array) -> tuple[int, int, float]:
     return low, high, total
 
 
+@ordered_kernel
+def _add_squares(starts: Array, columns: Array, values: Array, sums: Array, shift: int, by_row: bool) -> None:
+    for row in range(starts.size - 1):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            place = np.uint64(row) if by_row else columns[entry] - np.uint64(shift)
+            sums[place] += np.float64(values[entry].real) ** 2 + np.float64(values[entry].imag) ** 2
+
+
 class _Block(NamedTuple):
     """Some rows, the half-open range of columns that they touch, and their squared norm."""
 
@@ -110,7 +118,7 @@ class Rows:
     def __init__(self, starts: Array, columns: Array, values: Array, width: int) -> None:
         # Unsigned indices spare the kernels a test for negative ones.
         self.starts, self.columns = (index.view(f"u{index.itemsize}") for index in (starts, columns))
-        self.values = values
+        self.values, self._width = values, width
         count = threads_for(values.size)
         self.blocks = self._cut(count)
         if max(block.high for block in self.blocks) > width:
@@ -123,6 +131,22 @@ class Rows:
             count = count * 3 // 4
             self.scatter_blocks = self._cut(count)
         self.far = width > 2**17 and self._misses_cache()
+
+    def _squares(self, block: _Block, by_row: bool) -> Array:
+        sums = np.zeros(block.last - block.first if by_row else block.high - block.low)
+        _add_squares(self.starts[block.first : block.last + 1], self.columns, self.values, sums, block.low, by_row)
+        return sums
+
+    def row_squares(self) -> Array:
+        """The squared norm of each row."""
+        return np.concatenate(run_parts(lambda block: self._squares(block, True), self.blocks))
+
+    def column_squares(self) -> Array:
+        """The squared norm of each column."""
+        total, blocks = np.zeros(self._width), self.scatter_blocks
+        for block, sums in zip(blocks, run_parts(lambda block: self._squares(block, False), blocks), strict=True):
+            total[block.low : block.high] += sums
+        return total
 
     def _misses_cache(self) -> bool:
         """Whether neighbouring entries seldom share a cache line of the vector."""

@@ -1,6 +1,7 @@
 """Preconditioners from a transform in which AᴴA + λ²ΓᴴΓ is nearly diagonal."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..backend.vectors import Array
 from ..operators.base import Embedding, Operator, Shape
@@ -11,13 +12,18 @@ from .toeplitz import ToeplitzInverses
 class TransformPreconditioner:
     """Divides by the symbol of the normal equations."""
 
-    name = "transform"
-
-    def __init__(self, transform: Transform, symbol: Array) -> None:
+    def __init__(self, transform: Transform, power: Array, penalty: Array, dtype: DTypeLike = np.float64) -> None:
         self._transform = transform
-        self._inverse = 1 / np.maximum(symbol, 1e-16 * symbol.max())
+        symbol = np.add(power, penalty, dtype=dtype)
+        if np.count_nonzero(penalty == 0) * symbol.size > penalty.size:
+            # Γ has a large null space, on which A's approximate symbol must not be allowed to vanish.
+            np.maximum(symbol, power.mean() / 100, out=symbol, where=penalty == 0)
+        greatest = float(symbol.max())
+        self._inverse = np.reciprocal(np.maximum(symbol, 1e-16 * greatest, out=symbol), out=symbol)
         #: An estimate of the normal equations' condition number.
-        self.condition = float(symbol.max() * self._inverse.max())
+        self.condition = greatest * float(self._inverse.max())
+        #: The share that a datum has in its own fitted value.
+        self.leverage = float(np.einsum(power, range(power.ndim), self._inverse, range(power.ndim), ())) / symbol.size
         self._cast: dict[np.dtype, list[Array]] = {}
 
     def _gains(self) -> list[Array]:
@@ -48,7 +54,7 @@ class FramePreconditioner(TransformPreconditioner):
     def __init__(self, embedding: Embedding, domain: Shape, frame: Shape, penalty: Array) -> None:
         torus, self._response, _ = embedding
         power = np.abs(self._response) ** 2
-        super().__init__(torus, power + penalty)
+        super().__init__(torus, power, penalty)
         self._domain = domain
         lags = torus.inverse((penalty * self._inverse).astype(complex)).reshape(torus.shape)
         lags /= np.sqrt(lags.size)
@@ -93,4 +99,5 @@ def transform_preconditioner(A: Operator, gamma: Operator, lam: float) -> Transf
     if embedding and exact and transform.shape != A.range_shape:
         return FramePreconditioner(embedding, A.domain_shape, A.range_shape, lam**2 * penalty)
     power = A.gram_symbol(transform)
-    return None if power is None else TransformPreconditioner(transform, power + lam**2 * penalty)
+    dtype = np.float32 if 1e-12 < lam < 1e12 else np.float64  # The symbol is only approximate, and may be large.
+    return None if power is None else TransformPreconditioner(transform, power, lam**2 * penalty.astype(dtype), dtype)

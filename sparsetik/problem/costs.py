@@ -14,7 +14,8 @@ MOST_ENTRIES = 10**8
 
 def entries(system: System) -> int:
     """The entries of the dense matrices that a direct method would form."""
-    return system.A.shape[1] * (system.A.shape[0] + (0 if system.plain else system.gamma.shape[0]))
+    rows, columns = system.A.shape
+    return columns * (rows + (0 if system.plain else system.gamma.shape[0])) + (rows**2 if system.metric else 0)
 
 
 def _step(system: System) -> float:
@@ -30,12 +31,13 @@ def _forming(system: System) -> float:
 def _decomposing(system: System) -> float:
     columns = system.A.shape[1]
     short, long = sorted((entries(system) // columns, columns))
-    return (1 if system.plain else 3) * (_BLAS * short**2 * (4 * long + 6 * short) + 100 * short**2)
+    roots = _BLAS * 8 * system.A.shape[0] ** 3 if system.metric else 0
+    return roots + (1 if system.plain else 3) * (_BLAS * short**2 * (4 * long + 6 * short) + 100 * short**2)
 
 
 def suits_cholesky(system: System) -> bool:
     """Whether the normal equations are not much larger than the problem."""
-    return system.A.shape[1] ** 2 <= 4 * entries(system)
+    return not (system.metric or system.covariance) and system.A.shape[1] ** 2 <= 4 * entries(system)
 
 
 def direct_steps(system: System, for_rule: bool) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, dot
+from ..backend.vectors import Array
 from ..operators.base import Operator
 from ..operators.warn import warn
 from ..spectral.spectrum import filter_factors
@@ -65,14 +65,14 @@ class _Influence(Operator):
 def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> DegreesOfFreedom:
     # zᴴ H z is the Gauss quadrature of the solve's bidiagonal, and its error is the square of x's.
     influence, probes = _Influence(system, lam, 0.03 * math.sqrt(rtol)), system.probes(dtype)
-    largest_rank = min(_SKETCH_ENTRIES // max(system.A.shape), *system.A.shape)
+    largest_rank = 0 if system.metric else min(_SKETCH_ENTRIES // max(system.A.shape), *system.A.shape)
     forms: list[float] = []
     corrections: list[float] = []
     vectors, eigenvalues = np.zeros((system.A.shape[0], 0), dtype), np.zeros(0)
     wanted = _FEWEST_PROBES
     while True:
         for probe in map(probes.__getitem__, range(len(forms), wanted)):
-            forms.append(dot(probe, influence.forward(probe)))
+            forms.append(system.A.range_dot(probe, influence.forward(probe)))
         corrections += [
             float(probes.shortfall(vectors, index) @ eigenvalues) for index in range(len(corrections), wanted)
         ]
@@ -98,15 +98,21 @@ def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> De
     return DegreesOfFreedom(value, math.hypot(stderr, unresolved), wanted, eigenvalues.size)
 
 
+def trace(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> DegreesOfFreedom:
+    """tr H, for λ in the system's units."""
+    system = system.at(lam)
+    if system.diagonal_form is None and costs.direct_steps(system, True) > _QUICK:
+        return _sample(system, lam, rtol, dtype)
+    return DegreesOfFreedom(exact_form(system).trace(lam), 0.0)
+
+
 def degrees_of_freedom(
     A: Any,
     lam: float,
     gamma: Any = None,
     weights: Any = None,
     rtol: float = 0.01,
-    *,
-    check_adjoint: bool = True,
-    seed: int = 0,
+    **options: Any,
 ) -> DegreesOfFreedom:
     """The trace of H, the matrix that maps data to fitted data.
 
@@ -115,10 +121,12 @@ def degrees_of_freedom(
 
     Parameters
     ----------
-    A, lam, gamma, weights, check_adjoint, seed
+    A, lam, gamma, weights
         As in `solve`, but `lam` is a number.
     rtol : float
         The relative error to stay within.
+    **options
+        `Problem`'s other keywords: `prior_covariance`, `prior_precision`, `check_adjoint` and `seed`.
 
     Returns
     -------
@@ -131,10 +139,6 @@ def degrees_of_freedom(
     5.0
     """
     lam, rtol = checked_number("lam", lam), checked_number("rtol", rtol, positive=True)
-    problem = Problem(A, gamma=gamma, weights=weights, check_adjoint=check_adjoint, seed=seed)
+    problem = Problem(A, gamma=gamma, weights=weights, **options)
     system = problem.system()
-    lam /= system.lam_unit
-    system = system.without_penalty if lam == 0 else system
-    if system.diagonal_form is None and costs.direct_steps(system, True) > _QUICK:
-        return _sample(system, lam, rtol, problem.dtype())
-    return DegreesOfFreedom(exact_form(system).trace(lam), 0.0)
+    return trace(system, system.inner_lam(lam, problem.dtype()), rtol, problem.dtype())

@@ -10,6 +10,7 @@ from ..backend.vectors import Array, combine, scaled
 from ..rules.catalogue import Rule
 from ..rules.choice import Verdict
 from .column import Column, Solution
+from .diagnostics import diagnose
 from .inputs import Request
 from .methods import solve_columns
 from .monitor import Monitor, ProgressBar
@@ -27,6 +28,8 @@ class Part(NamedTuple):
     #: Both None, or both in the type that the user gave, with infinities where x is free.
     lower: Array | None = None
     upper: Array | None = None
+    #: True where b is masked.
+    missing: Array | None = None
 
 
 class Group:
@@ -105,8 +108,12 @@ def solve_quadratic(
     lam, lam_unit = request.lam, systems[0].lam_unit
     inner = replace(
         request,
-        lam=lam if isinstance(lam, Rule) else lam / lam_unit,
+        lam=lam.in_units(group.residual_unit / lam_unit) if isinstance(lam, Rule) else systems[0].inner_lam(lam, dtype),
         noise=request.noise and request.noise / group.residual_unit,
+        implied_noise=1 / group.residual_unit if systems[0].graded else None,
     )
     choice, solutions = solve_columns(group.columns, inner, samples)
-    return group.outcomes(choice.lam * lam_unit if isinstance(lam, Rule) else lam, choice.verdict, solutions)
+    outcomes = group.outcomes(choice.lam * lam_unit if isinstance(lam, Rule) else lam, choice.verdict, solutions)
+    diagnostics = diagnose(choice, lam_unit, group.residual_unit)
+    noise = request.noise or (diagnostics and diagnostics.noise)
+    return [outcome._replace(noise=noise, diagnostics=diagnostics) for outcome in outcomes]

@@ -1,4 +1,4 @@
-"""The hybrid method for Γ = I: one Golub–Kahan run serves every λ."""
+"""The hybrid method for Γ = I or a prior covariance: one Golub–Kahan run serves every λ."""
 
 import math
 from collections import deque
@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from ..backend.vectors import Array
-from ..krylov.convergence import Gauge, Step
+from ..krylov.convergence import Step
 from ..krylov.golub_kahan import Bidiagonalisation
 from ..krylov.lsqr import lsqr, rotations
 from ..rules.choice import Choice, Verdict, log_grid
@@ -16,7 +16,7 @@ from ..spectral import quadrature
 from ..spectral.spectrum import Measure, Spectrum
 from .column import Column, Solution
 from .inputs import Request
-from .iteration import Iteration
+from .iteration import Iteration, bidiagonalise, gauge_for
 from .monitor import Monitor
 from .search import Search, TraceSample
 from .system import System
@@ -31,9 +31,9 @@ def _steps_taken(process: Bidiagonalisation) -> int:
     return len(process.alphas) - 1
 
 
-def _replayed(process: Bidiagonalisation, lam: float, rtol: float, dtype: np.dtype) -> Iterator[Step]:
+def _replayed(system: System, process: Bidiagonalisation, lam: float, rtol: float, dtype: np.dtype) -> Iterator[Step]:
     """LSQR on a bidiagonalisation from its start."""
-    return lsqr(process.replay(), lam, Gauge(rtol, dtype, lam**2, False))
+    return lsqr(process.replay(), lam, gauge_for(system, lam, rtol, dtype))
 
 
 class KrylovSearch(Search[Bidiagonalisation]):
@@ -46,11 +46,11 @@ class KrylovSearch(Search[Bidiagonalisation]):
         self._brackets: dict[Bidiagonalisation, tuple[int, Measure, Measure]] = {}
 
     def project(self, system: System, vector: Array) -> Bidiagonalisation:
-        return Bidiagonalisation(system.A, vector)
+        return bidiagonalise(system, vector)
 
     def refine(self, projection: Bidiagonalisation, monitor: Monitor, column: Column | None) -> Measure:
         def iterate() -> Array:
-            steps = islice(_replayed(projection, self.lam, 0.0, self.dtype), _steps_taken(projection))
+            steps = islice(_replayed(self.system, projection, self.lam, 0.0, self.dtype), _steps_taken(projection))
             return deque(steps, maxlen=1)[0].x
 
         taken = _steps_taken(projection)
@@ -84,7 +84,7 @@ class KrylovSearch(Search[Bidiagonalisation]):
         if resolved <= needed:
             return choice
         if self._steps >= self._patience:
-            return choice if resolved <= choice.lam else Choice(resolved, Verdict.UNRESOLVED)
+            return choice if resolved <= choice.lam else choice._replace(lam=resolved, verdict=Verdict.UNRESOLVED)
         growth = min(max(resolved / needed, 1.2), 1.6)
         self._steps = min(math.ceil(self._steps * growth), self._patience)
         return None
@@ -96,5 +96,7 @@ class KrylovSearch(Search[Bidiagonalisation]):
             iteration = Iteration(column.system, lam, request.method, request.preconditioner)
             step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
             return column.conclude(step, request.rtol, iteration.name)
-        step = column.follow(_replayed(process, lam, request.rtol, self.dtype), lam, _steps_taken(process))
+        step = column.follow(
+            _replayed(column.system, process, lam, request.rtol, self.dtype), lam, _steps_taken(process)
+        )
         return column.conclude(step, request.rtol, "hybrid")

@@ -7,10 +7,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
 
-from ..backend.vectors import Array, working_dtype
+from ..backend.vectors import Array, safe_norm, working_dtype
 from ..operators.base import Operator, Shape, check_choice, check_finite
 from ..operators.convert import as_operator
+from ..preconditioners.selection import NEEDS
 from ..rules.catalogue import RULES, Rule
 
 METHODS = ("auto", "direct", "lsqr", "lsmr", "cgls", "hybrid")
@@ -46,14 +49,34 @@ def finite_columns(name: str, values: Any, shape: Shape) -> Array | None:
     return as_columns(name, array, shape)
 
 
-def checked_weights(weights: Any, shape: Shape) -> Array | None:
+def checked_square(name: str, matrix: Any, size: int, check: bool) -> Operator:
+    """A Hermitian operator of the given size, which needs no `rmatvec`."""
+    if hasattr(matrix, "matvec") and not isinstance(matrix, Operator):
+        matrix = LinearOperator(matrix.shape, matrix.matvec, matrix.matvec, dtype=getattr(matrix, "dtype", None))
+    operator = as_operator(matrix, name)
+    if operator.shape != (size, size):
+        raise ValueError(f"{name} has shape {operator.shape}, but must be {(size, size)}")
+    if check:
+        u, v = np.random.default_rng(0).standard_normal((2, size)).astype(operator.least_dtype)
+        images = operator @ u, operator @ v
+        if abs(np.vdot(v, images[0]) - np.vdot(images[1], u)) > 1e-3 * max(map(safe_norm, images)):
+            raise ValueError(f"{name} must be symmetric (Hermitian, if complex)")
+    return operator
+
+
+def is_matrix(value: Any) -> bool:
+    """Whether this is an operator or a sparse matrix, and so cannot be meant entry by entry."""
+    return hasattr(value, "matvec") or scipy.sparse.issparse(value)
+
+
+def checked_weights(weights: Any, shape: Shape, name: str = "weights") -> Array | None:
     """Inverse variances, as columns."""
-    columns = finite_columns("weights", weights, shape)
+    columns = finite_columns(name, weights, shape)
     if columns is not None and columns.dtype.kind == "c":
-        raise TypeError("weights must be real: they are inverse variances")
+        raise TypeError(f"{name} must be real, as inverse variances are")
     if columns is not None and columns.min() < 0:
         row = np.argmin(columns.min(axis=1))
-        raise ValueError(f"weights must not be negative, but that of datum {row} is {columns.min()}")
+        raise ValueError(f"{name} must not be negative, but entry {row} is {columns.min()}")
     return columns
 
 
@@ -93,6 +116,12 @@ class Request:
     #: A kind's name, or a tuple of `Term`s. `Problem.terms` gives either as checked terms.
     penalty: Any = "l2"
     bounds: tuple[Array, Array] | None = None
+    #: The noise level that inverse variances as weights stand for, in a system's units.
+    implied_noise: float | None = None
+    #: Where a search by repeated solves begins, in powers of 3 of the balanced λ, and its tolerances for the
+    #: data and the probes under the default rule. An application that knows its problems may set them.
+    first_trials: tuple[int, ...] = (1, 0, -1)
+    trial_rtols: tuple[float, float] = (1e-3, 2e-2)
     #: Turns a flat x into what the user sees, in a callback and in the end.
     present: Callable[[Array], Array] = np.asarray
 
@@ -105,29 +134,31 @@ def checked_preconditioner(preconditioner: Any, unknowns: int, method: str) -> O
     if preconditioner is None:
         return None
     if isinstance(preconditioner, str):
-        check_choice("preconditioner", preconditioner, ("auto", "transform", "none"))
+        check_choice("preconditioner", preconditioner, ("auto", *NEEDS, "none"))
         checked: Operator | str = preconditioner
     else:
-        checked = as_operator(preconditioner, "preconditioner")
-        if checked.shape != (unknowns, unknowns):
-            raise ValueError(f"preconditioner has shape {checked.shape}, but x has {unknowns} entries")
+        checked = checked_square("preconditioner", preconditioner, unknowns, False)
     if method == "direct" and checked not in ("auto", "none"):
         raise ValueError('method="direct" takes no preconditioner')
     return None if checked == "none" else checked
 
 
-def checked_lam(lam: Any, noise: Any) -> tuple[float | Rule, float | None]:
+def checked_lam(lam: Any, noise: Any, prior_std: Any = None) -> tuple[float | Rule, float | None]:
     """λ or its rule, and a noise level if the rule can use one."""
     noise = None if noise is None else checked_number("noise", noise, positive=True)
+    if prior_std is not None:
+        if noise is None or not isinstance(lam, str) or lam != "auto":
+            raise ValueError("prior_std= sets λ = noise / prior_std, so it needs noise= and no lam")
+        return noise / checked_number("prior_std", prior_std, positive=True), noise
     if isinstance(lam, str):
         check_choice("lam, if not a number,", lam, RULES)
-    checked = RULES[lam] if isinstance(lam, str) else checked_number("lam", lam)
+    checked = RULES[lam] if isinstance(lam, str) else lam if isinstance(lam, Rule) else checked_number("lam", lam)
     use = checked.noise if isinstance(checked, Rule) else "unused"
     if noise is None and use == "required":
         raise ValueError(f"lam={lam!r} needs noise=, the standard deviation of one weighted datum")
     if noise is not None and use == "unused":
         takers = ", ".join(repr(name) for name, rule in RULES.items() if rule.noise != "unused")
-        raise ValueError(f"lam={lam!r} has no use for noise=; the rules that do are {takers}")
+        raise ValueError(f"this lam has no use for noise=; the rules that do are {takers}")
     return checked, noise
 
 
@@ -139,6 +170,7 @@ def checked_request(
     penalty: Any = "l2",
     bounds: Any = None,
     noise: Any = None,
+    prior_std: Any = None,
     method: Any = "auto",
     preconditioner: Any = "auto",
     rtol: Any = None,
@@ -158,9 +190,11 @@ def checked_request(
         raise TypeError(f"callback must be callable, not {callback!r}")
     if progress not in (None, True, False):
         raise ValueError(f"progress must be True, False or None, not {progress!r}")
+    if prior_std is not None and not (isinstance(penalty, str) and penalty == "l2"):
+        raise ValueError('prior_std= describes a Gaussian prior, which is penalty="l2"')
     penalty, lam = checked_penalty(penalty, lam, noise)
     return Request(
-        *checked_lam(lam, noise),
+        *checked_lam(lam, noise, prior_std),
         method,
         checked_preconditioner(preconditioner, unknowns, method),
         default_rtol(dtype) if rtol is None else checked_number("rtol", rtol),

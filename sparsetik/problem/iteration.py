@@ -1,98 +1,163 @@
 """Sets up the Krylov iteration for one λ: the method, its preconditioner, its start and its precision."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, combine, norm
+from ..backend.vectors import Array, norm
+from ..krylov.cg import cg
 from ..krylov.cgls import cgls
-from ..krylov.convergence import Gauge, Preconditioner, Step
+from ..krylov.convergence import Gauge, Step
 from ..krylov.golub_kahan import Bidiagonalisation, golub_kahan
 from ..krylov.lsqr import lsmr, lsqr
 from ..operators.base import Operator
 from ..operators.composed import Stack
+from ..preconditioners.selection import NEEDS, Built
 from .inputs import default_rtol
 from .system import System
 
 # The error that rounding leaves in a preconditioned solve is below eps × condition number × this.
 _ROUNDING_GROWTH = 1e-4
+_SLOW = 40  # The step at which an iteration that is still far from its tolerance looks for a preconditioner.
 
 
 def default_maxiter(system: System) -> int:
     return min(1000 + 50 * system.A.shape[1], 100_000)
 
 
-class Iteration:
-    """The iteration for one system and λ, ready for any right-hand side."""
+def last_step(steps: Iterator[Step], limit: int) -> Step:
+    """Run an iteration to its end, or for `limit` steps."""
+    return deque(islice(steps, limit), maxlen=1)[0]
 
-    def __init__(self, system: System, lam: float, method: str, preconditioner: Operator | str | None) -> None:
-        self._system, self._lam = system.without_penalty if lam == 0 else system, lam
-        self._method = method
-        self._preconditioner: Preconditioner | None = None
-        self._condition = 0.0
-        self._label = ""
-        if isinstance(preconditioner, Operator):
-            self._preconditioner, self._label = _applying(preconditioner), "the given"
+
+def gauge_for(system: System, lam: float, rtol: float, dtype: np.dtype[Any], built: Built | None = None) -> Gauge:
+    """A gauge that knows which small singular values to expect."""
+    if built is not None:
+        return Gauge(rtol, dtype, 0.0, True, suspected=math.sqrt(built.least))
+    if system.covariance:
+        return Gauge(rtol, dtype, lam**2, True)
+    penalty = lam * system.gamma_magnitude
+
+    def ceiling() -> float:
+        if system.count < system.A.shape[1]:
+            return math.inf if system.plain else 2 * penalty
+        least = math.inf
+        if (diagonal := system.preconditioners.diagonal) is not None:  # No singular value is above a column's norm.
+            least = math.sqrt(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf))
+        if system.roots is not None:
+            rank = system.roots.size - system.A.shape[1]
+            least = min(
+                least, 10 * np.partition(system.roots, rank)[rank] * system.unweighted.magnitude() / system.unit
+            )
+        return math.hypot(least, 2 * penalty)
+
+    # Where A is blind, Γ alone sets x, so its gradient there is only of the order of λ².
+    floor, suspected = (lam**2, math.inf) if system.plain else (0.0, penalty)
+    return Gauge(rtol, dtype, floor, False, suspected=suspected, ceiling=ceiling, reach=3 * system.magnitude)
+
+
+class Iteration:
+    """The iteration for one system and λ, ready for any right-hand side.
+
+    Under "auto", any `method` gets the transform preconditioner if there is one. The method "auto" chooses
+    among them all, as does any method if it `explores`.
+    """
+
+    def __init__(
+        self, system: System, lam: float, method: str, preconditioner: Operator | str | None, *, explores: bool = False
+    ) -> None:
+        self._system = system = system.at(lam)
+        self._lam, self._method = lam, method
+        self._explores = (explores or method == "auto") and preconditioner == "auto"
+        self._built: Built | None = None
+        if system.covariance:
+            self._explores = False
+        elif isinstance(preconditioner, Operator):
+            self._built = Built(lambda x: np.array(preconditioner.forward(x)), "given")
+        elif preconditioner == "auto":
+            choices = system.preconditioners
+            self._built = choices.first(lam) if self._explores else choices.named("transform", lam)
         elif preconditioner is not None:
-            transform = system.transform_preconditioner(lam) if lam > 0 else None
-            if transform is not None:
-                self._preconditioner, self._label, self._condition = (
-                    transform,
-                    "the transform",
-                    transform.condition,
-                )
-            elif preconditioner == "transform":
-                raise ValueError(
-                    'preconditioner="transform" needs λ > 0, and sparsetik\'s own operators on one grid as A and Γ'
-                )
+            self._built = system.preconditioners.named(preconditioner, lam)
+            if self._built is None:
+                raise ValueError(f"preconditioner={preconditioner!r} needs {NEEDS[preconditioner]}")
 
     def _chosen_method(self) -> str:
         if self._method in ("auto", "hybrid"):
-            return "lsqr" if self._preconditioner is None else "cgls"
+            return "lsqr" if self._built is None else "cgls"
         return self._method
 
     @property
     def name(self) -> str:
         """The method as users read it."""
-        with_preconditioner = f" with {self._label} preconditioner" if self._preconditioner else ""
-        return self._chosen_method() + with_preconditioner
+        return self._chosen_method() + (f" with the {self._built.name} preconditioner" if self._built else "")
 
     def precision(self, dtype: np.dtype[Any], rtol: float) -> np.dtype[Any]:
         """The type to iterate in: single precision just where it is known to reach `rtol`."""
-        if not self._condition:
+        if not (self._built and self._built.condition):
             return dtype
-        eps = float(np.finfo(np.float32).eps)
-        single_serves = rtol >= max(1e-4, eps * self._condition * _ROUNDING_GROWTH)
+        single_serves = rtol >= max(1e-4, float(np.finfo(np.float32).eps) * self._built.condition * _ROUNDING_GROWTH)
         return np.result_type(np.complex64 if dtype.kind == "c" else np.float32, "f4" if single_serves else "f8")
 
     def steps(self, data: Array, rtol: float, start: Array | None = None, *, trusted: bool = False) -> Iterator[Step]:
         """Iterate from `start`, which is `trusted` if it was built from solutions of this system."""
-        risky = self._preconditioner is not None or (start is not None and not trusted)
-        if risky and not self._is_unique(data.dtype):
+        if start is not None and not trusted and not self._helps(start, data):
+            start = None
+        risky = self._built is not None or (start is not None and not trusted)
+        if risky and not self.is_unique(data.dtype):
             # From zero and unpreconditioned, the iterates never leave the space of the least-norm solution.
-            self._preconditioner, self._condition = None, 0.0
+            self._built, self._explores = None, False
             start = start if trusted else None
-        return self._with_fallback(data, rtol, start, self.precision(data.dtype, rtol))
+        return self._adapting(data, rtol, start, self.precision(data.dtype, rtol))
 
-    def _with_fallback(self, data: Array, rtol: float, start: Array | None, dtype: np.dtype[Any]) -> Iterator[Step]:
-        """Iterate in `dtype`, and go on in double precision if single precision falls short."""
-        double = np.promote_types(dtype, np.float64)
-        reachable = max(rtol, default_rtol(data.dtype)) if dtype != double and self._system.widens else np.inf
-        start = None if start is None else start.astype(dtype, copy=False)
-        for step in self._run(data.astype(dtype, copy=False), rtol, start):
-            if step.final and step.error > reachable:
-                yield step._replace(final=False)
-                yield from self._run(data.astype(double), reachable, step.x.astype(double))
-            else:
+    def _helps(self, start: Array, data: Array) -> bool:
+        """Whether a start beats zero. A worse one would only leave its rounding errors in x."""
+        system = self._system
+        if system.covariance:
+            return False
+        penalty = system.gamma.apply(start, np.empty(system.gamma.shape[0], start.dtype), self._lam)
+        return system.residual_norm(start, data) ** 2 + penalty < system.A.range_dot(data, data)
+
+    def _adapting(self, data: Array, rtol: float, start: Array | None, dtype: np.dtype[Any]) -> Iterator[Step]:
+        """Iterate in `dtype`; go on with a preconditioner if that is slow, and in double if it falls short."""
+        double, goal = np.promote_types(dtype, np.float64), max(rtol, default_rtol(data.dtype))
+        gauge = gauge_for(self._system, self._lam, rtol, dtype, self._built)
+        steps = self._run(
+            data.astype(dtype, copy=False), gauge, None if start is None else start.astype(dtype, copy=False)
+        )
+        del start
+        for count, step in enumerate(steps, 1):
+            short = step.final and step.error > goal
+            slow = count == _SLOW and not step.final and step.error**2 > goal
+            upgraded = (short or slow) and self._upgrade(gauge.decays_fast, data.dtype)
+            widened = short and dtype != double and self._system.widens
+            if not (upgraded or widened):
                 yield step
+                continue
+            yield step._replace(final=False)
+            steps.close()  # type: ignore[attr-defined]
+            yield from self._adapting(data, goal if short else rtol, step.x, double if widened else dtype)
+            return
 
-    def _run(self, data: Array, rtol: float, start: Array | None) -> Iterator[Step]:
-        system, lam, preconditioner = self._system, self._lam, self._preconditioner
-        floor = lam**2 if system.plain and preconditioner is None else 0.0
-        gauge = Gauge(rtol, data.dtype, floor, preconditioner is not None)
-        method = self._chosen_method()
+    def _upgrade(self, decays_fast: bool, dtype: np.dtype[Any]) -> bool:
+        current = self._built
+        if not self._explores or (current is not None and current.name != "diagonal"):
+            return False
+        self._explores = False
+        self._built = self._system.preconditioners.better(self._lam, decays_fast)
+        if self._built is None or self._built is current or not self.is_unique(dtype):
+            self._built = current
+        return self._built is not current
+
+    def _run(self, data: Array, gauge: Gauge, start: Array | None) -> Iterator[Step]:
+        system, lam, method = self._system, self._lam, self._chosen_method()
+        preconditioner = self._built.apply if self._built else None
+        if system.covariance:
+            return (lsmr if method == "lsmr" else lsqr)(bidiagonalise(system, data).replay(), lam, gauge)
         if method == "cgls":
             return cgls(system.A, data, system.penalty, lam, gauge, start, preconditioner)
         operator, damp, residual = system.A, lam, data.copy()
@@ -101,13 +166,25 @@ class Iteration:
             residual = np.concatenate([data, np.zeros(system.gamma.shape[0], data.dtype)])
         if start is not None:
             operator.apply(start, residual, -1.0, 1.0)
-        if self._method == "hybrid" and preconditioner is None:
+        # Beside dear products, reorthogonalising costs little and saves many steps.
+        dear = self._method == "auto" and system.A.cost() > 100 * system.A.shape[1]
+        if preconditioner is None and (dear or self._method == "hybrid"):
             entries = Bidiagonalisation(operator, residual).replay()
         else:
             entries = golub_kahan(operator, residual, preconditioner)
         return (lsmr if method == "lsmr" else lsqr)(entries, damp, gauge, start)
 
-    def _is_unique(self, dtype: np.dtype[Any]) -> bool:
+    def invert(self, force: Array, rtol: float) -> Step:
+        """Solve (AᴴA + λ²ΓᴴΓ) x = force."""
+        system, built = self._system, self._built
+        gauge = gauge_for(system, self._lam, rtol, force.dtype, built)
+        steps = cg(
+            system.A.gram(), force, gauge, None, built and built.apply, shift=self._lam**2, penalty=system.penalty
+        )
+        return last_step(steps, default_maxiter(system))
+
+    def is_unique(self, dtype: np.dtype[Any]) -> bool:
+        """Whether the objective has only one minimiser."""
         system, damped = self._system, self._lam > 0
         if damped not in system.unique:
             system.unique[damped] = self._decide_uniqueness(dtype)
@@ -117,19 +194,16 @@ class Iteration:
         system, unknowns = self._system, self._system.A.shape[1]
         if system.count + (system.gamma.shape[0] if self._lam else 0) < unknowns:
             return False
-        if self._lam and system.free_fit is not None:
+        if self._lam and system.sees_free_space(dtype):
             return True
         # With no data, a random start dies away unless part of it lies in a null space.
+        dtype = np.promote_types(dtype, np.float64) if system.widens else dtype
         noise = np.random.default_rng((system.seed, 3)).standard_normal(unknowns).astype(dtype)
-        steps = self._run(np.zeros(system.A.shape[0], dtype), 1e-3, noise)
+        gauge = gauge_for(system, self._lam, 1e-3, dtype, self._built)
+        steps = self._run(np.zeros(system.A.shape[0], dtype), gauge, noise)
         return any(norm(step.x) < 1e-3 for step in islice(steps, default_maxiter(system)))
 
 
-def _applying(operator: Operator) -> Preconditioner:
-    def apply(x: Array) -> Array:
-        # A fresh vector, because the operator may return its argument or a buffer of its own.
-        out = np.empty_like(x)
-        combine(out, operator.forward(x))
-        return out
-
-    return apply
+def bidiagonalise(system: System, data: Array) -> Bidiagonalisation:
+    """The process that serves every λ of a system in standard form."""
+    return Bidiagonalisation(system.A, data, system.covariance and system.covariance.forward)

@@ -20,8 +20,9 @@ from .search import Search, TraceSample
 from .system import System
 
 _RATIO = 3.0  # Between neighbouring trial values.
-_LOWEST, _HIGHEST = -7, 24  # Powers of that ratio, counted from the balanced λ.
-_DATA_RTOL, _PROBE_RTOL = 1e-3, 2e-2
+_HIGHEST = 24  # A power of that ratio, counted from the balanced λ.
+_EXACT_RTOLS = 2e-4, 4e-3  # For the data and the probes, under rules that look for a shallow minimum.
+_PATIENCE = 1000  # Steps in one trial, after which a search that has met no noise goes no lower.
 _FEWEST_KEPT, _KEPT_ENTRIES = 4, 2**24
 
 
@@ -30,7 +31,7 @@ class _Trials:
     system: System
     vector: Array
     subspace: SolutionSubspace
-    done: set[int] = field(default_factory=set)
+    done: set[float] = field(default_factory=set)
 
 
 class LatticeSearch(Search[_Trials]):
@@ -40,7 +41,9 @@ class LatticeSearch(Search[_Trials]):
 
     def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
         super().__init__(columns, request, samples)
-        self._plan = [1, 0, -1]
+        self._plan: list[float] = list(request.first_trials)
+        self._lowest = -9 if np.finfo(self.dtype).bits == 32 else -24
+        self._longest = 0
         self._condition_known = False
 
     def _trial(self, power: float) -> float:
@@ -51,14 +54,17 @@ class LatticeSearch(Search[_Trials]):
 
     def _solve(self, trials: _Trials, lam: float, monitor: Monitor, column: Column | None) -> Step:
         # CGLS holds the fewest vectors, and no rule needs more accuracy than it gives.
-        iteration = Iteration(trials.system, lam, "cgls", self.request.preconditioner)
-        rtol = _PROBE_RTOL if column is None else _DATA_RTOL
+        iteration = Iteration(trials.system, lam, "cgls", self.request.preconditioner, explores=True)
+        rtol = (self.request.trial_rtols if self.rule.takes_estimates else _EXACT_RTOLS)[column is None]
         if len(trials.subspace) or column is None:
             steps = iteration.steps(trials.vector, rtol, trials.subspace.solution(lam), trusted=True)
         else:
             steps = iteration.steps(trials.vector, rtol, column.start)
         if column is not None:
-            return column.follow(steps, lam)
+            before = monitor.steps
+            step = column.follow(steps, lam)
+            self._longest = max(self._longest, monitor.steps - before)
+            return step
         limit = int(min(monitor.limit, default_maxiter(trials.system)))
         for step in islice(steps, limit):  # noqa: B007
             monitor.beat(lam)
@@ -78,8 +84,11 @@ class LatticeSearch(Search[_Trials]):
             projection.done.add(power)
         return subspace.measure()
 
+    def residuals(self, lam: float) -> list[Array]:
+        return [item.system.shaped_residual(item.subspace.solution(lam), item.vector) for item in self.projections]
+
     def floor(self, energies: Measure) -> float:
-        return self._trial(_LOWEST)
+        return self._trial(self._lowest)
 
     def settle(self, choice: Choice, spectrum: Spectrum) -> Choice | None:
         if spectrum.is_trivial or choice.verdict is Verdict.AMBIGUOUS:
@@ -89,19 +98,27 @@ class LatticeSearch(Search[_Trials]):
             self.condition = condition_number(self.system.A, self.system.probes(self.dtype)[0])
             self._condition_known = True
             return None
-        position = math.log(choice.lam / self.system.balance, _RATIO)
-        # Trials must lie on both sides of the choice; above it they need to reach further, into the signal.
-        around = range(max(math.floor(position - 0.5), _LOWEST), min(math.ceil(position + 0.5), _HIGHEST) + 1)
+        position, lowest = math.log(choice.lam / self.system.balance, _RATIO), math.ceil(min(self._plan))
+        # Trials must lie on both sides of the choice.
+        around = range(max(math.floor(position - 0.5), self._lowest), min(math.ceil(position + 0.5), _HIGHEST) + 1)
         missing = [power for power in around if power not in self._plan]
-        lowest = min(self._plan)
         if missing and missing[0] < lowest:
             if self._is_explored(spectrum, lowest):
                 return choice
+            if self._longest > max(_PATIENCE, (self.request.maxiter or 0) // 10):
+                found = position >= lowest
+                return choice if found else choice._replace(lam=self._trial(lowest), verdict=Verdict.UNRESOLVED)
             self._plan.append(lowest - 1)  # Downwards a step at a time, because each costs more than the last.
         elif missing and not (choice.verdict is Verdict.NO_SIGNAL and max(self._plan) >= 12):
-            self._plan.append(min(missing[0], max(self._plan) + 3))
-        else:
+            self._plan.append(min(missing[0], math.floor(max(self._plan)) + 3))
+        elif choice.verdict is not Verdict.FOUND:
             return choice
+        elif position < self._lowest + 1:
+            return choice._replace(verdict=Verdict.NO_NOISE)
+        elif self.rule.takes_estimates or min(abs(position - power) for power in self._plan) < 0.1:
+            return choice
+        else:
+            self._plan.append(position)  # A shallow minimum needs the projection exact where it lies.
         return None
 
     def _is_explored(self, spectrum: Spectrum, lowest: int) -> bool:
@@ -112,7 +129,9 @@ class LatticeSearch(Search[_Trials]):
     def finish(self, index: int, lam: float) -> Solution:
         column, request = self.columns[index], self.request
         start = self.projections[index].subspace.solution(lam)
-        iteration = Iteration(column.system, lam, request.method, request.preconditioner)
+        iteration = Iteration(
+            column.system, lam, request.method, request.preconditioner, explores=request.method == "hybrid"
+        )
         if column.monitor.halt is not None:
             return Solution(start, column.monitor.halt, "hybrid")
         step = column.follow(iteration.steps(column.data, request.rtol, start, trusted=True), lam)

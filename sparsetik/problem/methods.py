@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, dot
+from ..backend.vectors import Array
 from ..rules.catalogue import Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
 from ..spectral.dense import Decomposition
-from ..spectral.diagonal import DiagonalForm, Periodogram
+from ..spectral.diagonal import DiagonalForm
 from ..spectral.spectrum import Spectrum, total
+from ..spectral.standard_form import StandardForm
 from . import costs
 from .column import Column, Solution
 from .hybrid import KrylovSearch
@@ -26,8 +28,10 @@ from .system import System
 _QUICK_SOLVE, _QUICK_SEARCH = 30, 1500
 _STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
 
+Exact = DiagonalForm | Decomposition | StandardForm
 
-def exact_form(system: System) -> DiagonalForm | Decomposition:
+
+def exact_form(system: System) -> Exact:
     """The system in a basis that diagonalises it."""
     if system.diagonal_form is None and costs.entries(system) > costs.MOST_ENTRIES:
         raise ValueError(
@@ -37,25 +41,28 @@ def exact_form(system: System) -> DiagonalForm | Decomposition:
     return system.diagonal_form or system.decomposition
 
 
-def _choose_from(
-    forms: Sequence[DiagonalForm | Decomposition | Periodogram],
-    columns: list[Column],
-    rule: Rule,
-    noise: float | None,
-) -> Choice:
+def _choose_from(forms: Sequence[Any], columns: list[Column], rule: Rule, request: Request) -> Choice:
+    """Choose λ from each column's exact form or periodogram."""
+    pairs = list(zip(forms, columns, strict=True))
+
+    def residuals(lam: float) -> list[Array]:
+        return [column.system.shaped_residual(form.solve(column.data, lam), column.data) for form, column in pairs]
+
     spectrum = Spectrum(
         total(form.counts for form in forms),
-        total(form.energies(column.data) for form, column in zip(forms, columns, strict=True)),
+        total(form.energies(column.data) for form, column in pairs),
         forms[0].floor,
         float(np.finfo(columns[0].data.dtype).eps),
         condition=max(form.condition for form in forms),
+        residuals=residuals,
     )
-    return choose_or_fall_back(lambda rule, noise: rule.choose(spectrum, noise), rule, noise)
+    return choose_or_fall_back(
+        lambda rule, noise: rule.choose(spectrum, noise), rule, request.noise, request.implied_noise
+    )
 
 
-def _solve_directly(column: Column, lam: float) -> Solution:
-    system = column.system.without_penalty if lam == 0 else column.system
-    x: Array | None = None
+def solve_directly(column: Column, lam: float) -> Solution:
+    system, x = column.system.at(lam), None
     unfactored = system.diagonal_form is None and not system.is_decomposed
     # In single precision, only the SVD can tell A's rounding from its range.
     needs_rank = lam == 0 and np.finfo(column.data.dtype).bits == 32
@@ -63,9 +70,10 @@ def _solve_directly(column: Column, lam: float) -> Solution:
         x = system.normal_equations.solve(column.data, lam)
     if x is None:
         x = exact_form(system).solve(column.data, lam)
-    x = np.ascontiguousarray(x, column.data.dtype)
-    penalty = system.gamma.forward(x)
-    column.monitor.record(lam, system.residual_norm(x, column.data) ** 2 + lam**2 * dot(penalty, penalty), 0.0, x.view)
+    x, residual = np.ascontiguousarray(x, column.data.dtype), column.data.copy()
+    misfit = system.A.apply(x, residual, -1.0, 1.0)
+    # At the minimum the objective is dataᴴ residual, which needs no product with Γ.
+    column.monitor.record(lam, max(system.A.range_dot(column.data, residual), misfit), 0.0, x.view)
     return Solution(x, Status.CONVERGED, "direct")
 
 
@@ -78,10 +86,10 @@ def _iterate(column: Column, lam: float, request: Request) -> Solution:
 def _directly(columns: list[Column], request: Request) -> tuple[Choice, list[Solution]]:
     if isinstance(request.lam, Rule):
         forms = [exact_form(column.system) for column in columns]
-        choice = _choose_from(forms, columns, request.lam, request.noise)
+        choice = _choose_from(forms, columns, request.lam, request)
     else:
         choice = Choice(request.lam)
-    return choice, [_solve_directly(column, choice.lam) for column in columns]
+    return choice, [solve_directly(column, choice.lam) for column in columns]
 
 
 def _iteratively(
@@ -92,13 +100,18 @@ def _iteratively(
         choice = Choice(rule)
     elif rule.takes_estimates and request.method != "hybrid" and all(column.system.periodogram for column in columns):
         forms = [column.system.periodogram for column in columns if column.system.periodogram]
-        choice = _choose_from(forms, columns, rule, request.noise)
+        choice = _choose_from(forms, columns, rule, request)
     else:
-        kind = KrylovSearch if system.plain else LatticeSearch
+        kind = KrylovSearch if system.standard and not rule.needs_residuals else LatticeSearch
         search: Search = kind(columns, request, samples)
-        choice = choose_or_fall_back(search.choose, rule, request.noise)
+        choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
         return choice, list(map(partial(search.finish, lam=choice.lam), range(len(columns))))
     return choice, [_iterate(column, choice.lam, request) for column in columns]
+
+
+def is_quick(system: System, for_rule: bool) -> bool:
+    """Whether a direct method costs less than even a short iteration."""
+    return costs.direct_steps(system, for_rule) <= (_QUICK_SEARCH if for_rule else _QUICK_SOLVE)
 
 
 def solve_columns(
@@ -112,7 +125,7 @@ def solve_columns(
         steps = 0 if diagonal else costs.direct_steps(system, for_rule)
         # Whoever limits or watches the steps expects an iteration.
         watched = request.maxiter is not None or request.callback is not None
-        if diagonal or (steps <= (_QUICK_SEARCH if for_rule else _QUICK_SOLVE) and not watched):
+        if diagonal or (is_quick(system, for_rule) and not watched):
             return _directly(columns, request)
         patience = max(2 * steps / (_STEPS_PER_SEARCH_STEP if for_rule else 1), 10 * _QUICK_SOLVE * watched)
     elif request.method == "direct":

@@ -112,6 +112,10 @@ class Monitor:
                 self.halt = Status.STOPPED
         return self.halt is not None
 
+    @property
+    def steps(self) -> int:
+        return len(self._rows)
+
     def beat(self, lam: float) -> None:
         """Show a sign of life from work that is not a step on the data."""
         self._bar.show(lam * self._lam_unit, math.nan)

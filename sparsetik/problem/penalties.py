@@ -8,9 +8,10 @@ import numpy as np
 
 from ..backend.vectors import Array
 from ..operators.base import Operator, Shape
-from ..operators.composed import Identity
+from ..operators.composed import Identity, Multiple
 from ..operators.convert import as_operator
 from ..operators.differences import Gradient
+from ..operators.metric import Metric
 from ..rules.catalogue import Rule
 from . import inputs
 
@@ -43,6 +44,28 @@ class Penalty(NamedTuple):
     gamma: Operator
     lam: float | None
     kind: str
+
+
+def checked_gamma(gamma: Any, precision: Any, shape: Shape, check_adjoint: bool) -> Operator | None:
+    """Γ, with `precision` as the weights of its outputs; None for the plain identity."""
+    operator = None if gamma is None else as_operator(gamma, "gamma", check_adjoint=check_adjoint)
+    if operator is not None:
+        if operator.shape[1] != math.prod(shape):
+            raise ValueError(f"gamma has shape {operator.shape}, but A has {math.prod(shape)} columns")
+        grids = [tuple(size for size in grid if size > 1) for grid in (operator.domain_shape, shape)]
+        if min(map(len, grids)) > 1 and grids[0] != grids[1]:
+            raise ValueError(f"gamma is for a grid of shape {operator.domain_shape}, but A's is {shape}")
+    if precision is None:
+        return operator
+    operator = operator or Identity(shape)
+    size = operator.shape[0]
+    if not inputs.is_matrix(precision) and np.shape(precision) in ((), (size,), operator.range_shape):
+        weights = inputs.checked_weights(precision, operator.range_shape, "prior_precision")
+        assert weights is not None
+        if weights.min() == weights.max():
+            return Multiple(operator, math.sqrt(weights.max()))
+        return operator.with_scaled_rows(np.sqrt(weights[:, 0]))
+    return Metric(operator, inputs.checked_square("prior_precision", precision, size, check_adjoint), "prior_precision")
 
 
 def power_of(kind: Any) -> float:

@@ -3,7 +3,9 @@
 import copy
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,15 +15,19 @@ from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.differences import Gradient
 from ..operators.warn import warn
+from ..rules.catalogue import Rule
 from . import inputs
 from .group import Part, solve_quadratic
 from .inputs import Request
 from .monitor import Iterate, ProgressBar
-from .penalties import Penalty, bound_columns, resolved_terms
+from .penalties import Penalty, bound_columns, checked_gamma, resolved_terms
 from .result import Outcome, Result, worst
 from .search import TraceSample
 from .system import System
 from .terms import solve_terms
+
+if TYPE_CHECKING:
+    from .posterior import Posterior
 
 
 class Problem:
@@ -38,24 +44,43 @@ class Problem:
     """
 
     def __init__(
-        self, A: Any, *, gamma: Any = None, weights: Any = None, check_adjoint: bool = True, seed: int = 0
+        self,
+        A: Any,
+        *,
+        gamma: Any = None,
+        weights: Any = None,
+        prior_covariance: Any = None,
+        prior_precision: Any = None,
+        check_adjoint: bool = True,
+        seed: int = 0,
     ) -> None:
         self.A = as_operator(A, "A", check_adjoint=check_adjoint)
-        self.gamma = None if gamma is None else as_operator(gamma, "gamma", check_adjoint=check_adjoint)
-        if self.gamma is not None and self.gamma.shape[1] != self.A.shape[1]:
-            raise ValueError(f"gamma has shape {self.gamma.shape}, but A has {self.A.shape[1]} columns")
-        self._weights = inputs.checked_weights(weights, self.A.range_shape)
+        rows, unknowns = self.A.shape
+        self.gamma = checked_gamma(gamma, prior_precision, self.A.domain_shape, check_adjoint)
+        self._covariance = self._precision = self._weights = None
+        if prior_covariance is not None:
+            if self.gamma is not None:
+                raise ValueError(
+                    "prior_covariance stands for the whole penalty, so it takes no gamma or prior_precision"
+                )
+            self._covariance = inputs.checked_square("prior_covariance", prior_covariance, unknowns, check_adjoint)
+        if inputs.is_matrix(weights):
+            self._precision = inputs.checked_square("weights", weights, rows, check_adjoint)
+        else:
+            self._weights = inputs.checked_weights(weights, self.A.range_shape)
+        self._general = not (prior_covariance is None and prior_precision is None and self._precision is None)
         self._seed = inputs.checked_seed(seed)
         self._eps = float(np.finfo(working_dtype(*inputs.floating_types(A) or [np.dtype(float)])).eps)
-        self._types = inputs.floating_types(A, gamma, weights)
+        self._types = inputs.floating_types(A, gamma, weights, prior_covariance, prior_precision)
         self._shared: System | None = None
         self._check_adjoint, self._gamma_is_implied = check_adjoint, False
 
     @classmethod
     def on_grid(cls, A: Operator, *, gamma: Any = None, **options: Any) -> "Problem":
         """A problem for images: unless `gamma` is given, Γ is the gradient, but the identity under ℓ1 and ℓp."""
-        problem = cls(A, gamma=Gradient(A.domain_shape) if gamma is None else gamma, **options)
-        problem._gamma_is_implied = gamma is None
+        implied = gamma is None and all(options.get(name) is None for name in ("prior_covariance", "prior_precision"))
+        problem = cls(A, gamma=Gradient(A.domain_shape) if implied else gamma, **options)
+        problem._gamma_is_implied = implied
         return problem
 
     def terms(self, request: Request) -> list[Penalty]:
@@ -73,15 +98,21 @@ class Problem:
         other.gamma, other._shared, other._gamma_is_implied = wanted, None, False
         return other
 
-    def system(self, column: int = 0, missing: Array | None = None) -> System:
-        """The system for one column of b, whose `missing` data are left out."""
-        weights = None if self._weights is None else self._weights[:, column % self._weights.shape[1]]
+    def system(self, column: int | None = None, missing: Array | None = None, like: System | None = None) -> System:
+        """The system for one column of b, whose `missing` data are left out, in the units of `like`."""
+        several = self._weights is not None and self._weights.shape[1] > 1
+        if several and column is None:
+            raise ValueError("weights has several columns, but only one is of use here")
+        weights = None if self._weights is None else self._weights[:, (column or 0) if several else 0]
+        build = partial(System, self.A, self.gamma, eps=self._eps, seed=self._seed, covariance=self._covariance)
         if missing is not None and missing.any():
-            weights = ~missing if weights is None else weights * ~missing
-        elif self._weights is None or self._weights.shape[1] == 1:
-            self._shared = self._shared or System(self.A, self.gamma, weights, self._eps, self._seed)
-            return self._shared
-        return System(self.A, self.gamma, weights, self._eps, self._seed)
+            if self._precision is not None:
+                raise ValueError("masked data cannot be left out of a full precision; remove them from its covariance")
+            return build(~missing if weights is None else weights * ~missing, like=like)
+        if several or like not in (None, self._shared):
+            return build(weights, like=like)
+        self._shared = self._shared or build(self._precision or weights)
+        return self._shared
 
     def dtype(self, *arrays: Any) -> np.dtype[Any]:
         """The type of x, given the inputs of a solve."""
@@ -90,13 +121,14 @@ class Problem:
     def solve(
         self,
         b: Any,
-        lam: float | str = "auto",
+        lam: float | str | Rule = "auto",
         *,
         prior: Any = None,
         x0: Any = None,
         penalty: Any = "l2",
         bounds: Any = None,
         noise: float | None = None,
+        prior_std: float | None = None,
         method: str = "auto",
         preconditioner: Any = "auto",
         rtol: float | None = None,
@@ -112,6 +144,7 @@ class Problem:
             penalty=penalty,
             bounds=bounds,
             noise=noise,
+            prior_std=prior_std,
             method=method,
             preconditioner=preconditioner,
             rtol=rtol,
@@ -120,19 +153,38 @@ class Problem:
             progress=progress,
         )
         outcomes = self.solve_each(b, request, prior, x0)
-        xs, lams, _, residuals, histories, *_ = zip(*outcomes, strict=True)
         if np.ndim(b) == 2 and len(b) == self.A.shape[0]:
-            each = tuple(np.array(lams).T) if isinstance(lams[0], tuple) else np.array(lams)
-            return summarise(outcomes, np.stack(xs, axis=1), each, np.array(residuals), histories)
-        return summarise(outcomes, xs[0], lams[0], residuals[0], histories[0])
+            return side_by_side(outcomes)
+        (only,) = outcomes
+        return summarise(outcomes, only.x, only.lam, only.residual_norm, only.history)
 
-    def solve_each(self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False) -> list[Outcome]:
-        """Solve for each column of b, with a λ of its own unless they are to have `one_lam`."""
-        terms = self.terms(request)
-        quadratic = request.bounds is None and all(term.kind == "l2" for term in terms)
-        if quadratic and not isinstance(request.penalty, str):
-            return solve_terms(self, terms, b, request, prior, x0, one_lam=one_lam)
-        dtype = np.result_type(self.dtype(b, prior, x0), *(term.gamma.least_dtype for term in terms if not quadratic))
+    def path(self, b: Any, lams: Any, *, prior: Any = None, rtol: float | None = None, **options: Any) -> Result:
+        """The solutions at many values of λ, as the columns of x, for little more than the slowest of them.
+
+        It takes `maxiter` and `progress` too.
+
+        Examples
+        --------
+        >>> Problem(np.eye(2)).path([1.0, 1.0], [1, 2, 3]).x.round(9)
+        array([[0.5, 0.2, 0.1],
+               [0.5, 0.2, 0.1]])
+        """
+        from .path import solve_path
+
+        return solve_path(self, b, lams, prior, rtol, **options)
+
+    def posterior(self, result: Result, *, noise: float | None = None) -> "Posterior":
+        """Error bars, samples and the resolution for one of this problem's results.
+
+        `noise` is the standard deviation of one weighted datum. By default it is the result's, or else estimated
+        from its residual.
+        """
+        from .posterior import Posterior
+
+        return Posterior(self.system(), result, noise, self.dtype(result.x))
+
+    def parts(self, b: Any, request: Request, prior: Any, x0: Any, dtype: np.dtype[Any]) -> list[Part]:
+        """The user's arrays, checked, one column at a time."""
         values = inputs.numeric("b", b)
         data = inputs.as_columns("b", values, self.A.range_shape, scalar=False)
         count = data.shape[1]
@@ -144,25 +196,54 @@ class Problem:
         named = ("weights", self._weights), ("prior", priors), ("x0", starts), ("bounds", box[0]), ("bounds", box[1])
         for name, columns in named:
             if columns is not None and columns.shape[1] not in (1, count):
-                raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}")
+                hint = "; pass a full precision as aslinearoperator(P)" if columns.shape == (len(data),) * 2 else ""
+                raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}{hint}")
         self._check_data(values, data, missing)
 
         def pick(columns: Array | None, index: int) -> Array | None:
-            return None if columns is None else columns[:, index % columns.shape[1]].astype(dtype)
+            return None if columns is None else np.ascontiguousarray(columns[:, index % columns.shape[1]], dtype)
 
         def part(index: int) -> Part:
             lower, upper = (None if side is None else side[:, index % side.shape[1]] for side in box)
-            return Part(data[:, index], pick(priors, index), pick(starts, index), lower, upper)
+            return Part(
+                data[:, index],
+                pick(priors, index),
+                pick(starts, index),
+                lower,
+                upper,
+                None if missing is None else missing[:, index],
+            )
 
+        return [part(index) for index in range(count)]
+
+    def solve_each(
+        self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False, only: range | None = None
+    ) -> list[Outcome]:
+        """Solve for each column of b, or `only` some, with a λ of its own unless they are to have `one_lam`."""
+        terms = self.terms(request)
+        quadratic = request.bounds is None and all(term.kind == "l2" for term in terms)
+        if self._general and not quadratic:
+            raise ValueError(
+                "bounds and nonsmooth penalties take no full precision, prior_precision or prior_covariance"
+            )
+        if self._covariance is not None:
+            _check_for_covariance(request)
+        if quadratic and not isinstance(request.penalty, str):
+            return solve_terms(self, terms, b, request, prior, x0, one_lam=one_lam)
+        dtype = np.result_type(self.dtype(b, prior, x0), *(term.gamma.least_dtype for term in terms if not quadratic))
+        everything = self.parts(b, request, prior, x0, dtype)
+        chosen = range(len(everything)) if only is None else only
         # The term whose λ is open, if there is one, is the one that the systems hold.
         owner = self.with_gamma(min(terms, key=lambda term: term.lam is not None).gamma)
         outcomes: list[Outcome] = []
         samples: dict[System, TraceSample] = {}
         with closing(ProgressBar(request.progress, request.rtol)) as bar:
-            for group in [range(count)] if one_lam else ([index] for index in range(count)):
-                systems = [owner.system(index, None if missing is None else missing[:, index]) for index in group]
+            for group in [chosen] if one_lam else ([index] for index in chosen):
+                systems: list[System] = []
+                for index in group:
+                    systems.append(owner.system(index, everything[index].missing, *systems[:1]))
                 samples = {system: samples[system] for system in systems if system in samples}
-                parts = [part(index) for index in group]
+                parts = [everything[index] for index in group]
                 if quadratic:
                     outcomes += solve_quadratic(systems, parts, dtype, request, bar, samples)
                 else:
@@ -181,6 +262,22 @@ class Problem:
         check_finite("b", kept, "; to leave a datum out, give it weight 0 or mask it")
 
 
+def _check_for_covariance(request: Request) -> None:
+    if not isinstance(request.penalty, str):
+        raise ValueError("prior_covariance stands for the whole penalty, so it takes no list of Terms")
+    if request.method == "cgls" or request.preconditioner not in ("auto", None):
+        raise ValueError('prior_covariance is its own preconditioner, and takes no other, nor method="cgls"')
+
+
+def side_by_side(outcomes: list[Outcome], x: Array | None = None) -> Result:
+    """One result with a column for each outcome."""
+    xs, lams, _, residuals, histories, _, _, noises, diagnostics = zip(*outcomes, strict=True)
+    each = tuple(np.array(lams).T) if isinstance(lams[0], tuple) else np.array(lams)
+    result = summarise(outcomes, np.stack(xs, axis=1) if x is None else x, each, np.array(residuals), histories)
+    noise = None if all(noise is None for noise in noises) else np.array(noises, float)
+    return replace(result, noise=noise, diagnostics=diagnostics if any(diagnostics) else None)
+
+
 def summarise(outcomes: list[Outcome], x: Array, lam: Any, residual_norm: Any, history: Any) -> Result:
     """One result for some outcomes, with a warning if the worst of them calls for it."""
     status = worst([outcome.status for outcome in outcomes])
@@ -189,4 +286,4 @@ def summarise(outcomes: list[Outcome], x: Array, lam: Any, residual_norm: Any, h
         warn(f"{status} (after {iterations} steps)" if not status.converged else str(status), status.warning)
     methods = ", ".join(dict.fromkeys(outcome.method for outcome in outcomes))
     optimality = max((outcome.optimality for outcome in outcomes if outcome.optimality is not None), default=None)
-    return Result(x, lam, status, iterations, residual_norm, history, methods, optimality)
+    return Result(x, lam, status, iterations, residual_norm, history, methods, optimality, *outcomes[0][-2:])

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..backend.vectors import Array
+from .diagnostics import Diagnostics
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class ConvergenceWarning(UserWarning):
@@ -30,6 +34,8 @@ class Status(Enum):
         "if that is wrong, check A, b and noise=, or give λ"
     )
     NO_OPTIMUM = 'the rule has no minimum or root for these data, so λ is that of lam="auto"'
+    OUT_OF_REACH = "no λ meets the target, so λ is the limit of the search that comes nearest"
+    UNSETTLED = "the variance components did not settle, so their values are the last that were tried"
     UNRESOLVED = (
         "the search ran out of steps before it met the noise, so λ is the least it resolved, not an optimum; "
         "raise maxiter, pass noise=, or give λ"
@@ -51,7 +57,11 @@ class Status(Enum):
         """The warning that goes with this status."""
         if self in (Status.ILL_CONDITIONED, Status.MAXITER):
             return ConvergenceWarning
-        return LambdaWarning if self in (Status.NO_SIGNAL, Status.NO_OPTIMUM, Status.UNRESOLVED) else None
+        return (
+            LambdaWarning
+            if self in (Status.NO_SIGNAL, Status.NO_OPTIMUM, Status.OUT_OF_REACH, Status.UNSETTLED, Status.UNRESOLVED)
+            else None
+        )
 
 
 def worst(statuses: list[Status]) -> Status:
@@ -84,6 +94,8 @@ class Outcome(NamedTuple):
     history: History
     method: str
     optimality: float | None = None
+    noise: Any = None
+    diagnostics: Diagnostics | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -106,9 +118,13 @@ class Result:
     optimality : float or None
         Under bounds or a nonsmooth penalty, how far x is from meeting the conditions for a minimum,
         recomputed from x and relative to the gradient at the prior.
+    noise : float or None
+        The standard deviation of one weighted datum: as given, or else as estimated by a rule that uses tr H.
+    diagnostics : Diagnostics or None
+        What the rule saw, if one chose λ.
 
-    If b has columns, so has x; `lam` and `residual_norm` are then arrays, `history` is a tuple, and
-    `status`, `iterations` and `optimality` are those of the worst column.
+    If b has columns, so has x; `lam`, `residual_norm` and `noise` are then arrays, `history` and `diagnostics`
+    are tuples, and `status`, `iterations` and `optimality` are those of the worst column.
     """
 
     x: Array
@@ -119,11 +135,26 @@ class Result:
     history: Any
     method: str
     optimality: float | None = None
+    noise: Any = None
+    diagnostics: Any = None
 
     @property
     def converged(self) -> bool:
         """Whether x is the solution for `lam`, to the tolerance."""
         return self.status.converged
+
+    def plot(self, kind: str | None = None, *, column: int = 0) -> "Figure":
+        """A matplotlib figure of one `kind`, "rule", "lcurve", "picard" or "convergence", or of all there are.
+
+        The first three need a λ that a rule chose. `column` picks a column of b, or a channel.
+        """
+        from ..plots.diagnostics import diagnostic_figure
+
+        history, seen, lam = self.history, self.diagnostics, self.lam
+        history = history[column] if isinstance(history, tuple) else history
+        if isinstance(seen, tuple):
+            seen, lam = seen[column], np.asarray(lam)[..., column]
+        return diagnostic_figure(kind, float(np.ravel(lam)[0]), history, seen)
 
     def __repr__(self) -> str:
         lam, residual = (

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -30,11 +30,22 @@ class TraceSample(Generic[Projection]):
         self.system, self.probes = system, system.probes(dtype)
         self.projections: list[Projection] = []
         self.wanted = 1
+        #: The dimension of Γ's null space, if the probes are kept clear of it.
+        self.free = 0
         self._leading: tuple[Array, Array] | None = None
+
+    def draw(self) -> Array:
+        """The next probe."""
+        probe = self.probes[len(self.projections)]
+        if self.system.free_space is not None and self.system.remove_free_part(probe) is not None:
+            self.free = len(self.system.free_space)
+        return probe
 
     def counts(self, measures: list[Measure]) -> Measure:
         """The mean of the probes' measures, corrected for what they hold of the leading singular vectors."""
         mean = total(measures).times(1 / len(measures))
+        if self.free:
+            return mean.times((self.system.count - self.free) / (mean.weights.sum() or 1)).with_node(np.inf, self.free)
         if self._leading is None:
             return mean
         vectors, values = self._leading
@@ -55,7 +66,12 @@ class TraceSample(Generic[Projection]):
             self.wanted = wanted
             return True
         rank = min(int(2 * trace) + 10, *self.system.A.shape)
-        if self._leading is None and self.system.plain and rank <= min(_MOST_DEFLATED, affordable):
+        if (
+            self._leading is None
+            and self.system.plain
+            and not self.system.metric
+            and rank <= min(_MOST_DEFLATED, affordable)
+        ):
             self._leading = self.probes.leading_part(self.system.A, rank, 1)
             return True
         return False
@@ -65,6 +81,7 @@ class Search(ABC, Generic[Projection]):
     """The search for the one λ of some columns. A subclass says how to project and when that is enough."""
 
     coarse = False
+    residuals: Any = None
 
     def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
         self.columns, self.request = columns, request
@@ -97,7 +114,7 @@ class Search(ABC, Generic[Projection]):
 
     def _counts(self, sample: TraceSample, monitor: Monitor) -> Measure:
         while len(sample.projections) < sample.wanted:
-            sample.projections.append(self.project(sample.system, sample.probes[len(sample.projections)]))
+            sample.projections.append(self.project(sample.system, sample.draw()))
         return sample.counts([self.refine(projection, monitor, None) for projection in sample.projections])
 
     def _spectrum(self, with_trace: bool) -> Spectrum:
@@ -109,10 +126,17 @@ class Search(ABC, Generic[Projection]):
             counts = {sample: Measure(np.zeros(1), np.array([sample.system.count])) for sample in self._samples}
         summed = total(measure.times(self._samples.count(sample)) for sample, measure in counts.items())
         return Spectrum(
-            summed, energies, self.floor(energies), float(np.finfo(self.dtype).eps), self.coarse, self.condition
+            summed,
+            energies,
+            self.floor(energies),
+            float(np.finfo(self.dtype).eps),
+            self.coarse,
+            self.condition,
+            self.residuals,
         )
 
     def choose(self, rule: Rule, noise: float | None) -> Choice:
+        self.rule = rule
         while True:
             spectrum = self._spectrum(rule.needs_trace)
             choice = rule.choose(spectrum, noise)

@@ -1,20 +1,24 @@
 """A and Γ, weighted and scaled, with the set-up that solves share."""
 
+import copy
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, norm
+from ..backend.vectors import Array, combine
+from ..krylov.roots import power_times
 from ..operators.base import Operator
 from ..operators.composed import Identity, Multiple
 from ..operators.foreign import ForeignOperator
+from ..operators.metric import Metric, hermitian_root
 from ..operators.sparse import SparseMatrix
-from ..preconditioners.transform import TransformPreconditioner, transform_preconditioner
+from ..preconditioners.selection import Preconditioners
 from ..spectral.dense import Decomposition, NormalEquations
 from ..spectral.diagonal import DiagonalForm, Periodogram
 from ..spectral.probes import Probes
+from ..spectral.standard_form import StandardForm
 
 
 def unit_of(magnitude: float) -> float:
@@ -29,34 +33,86 @@ def _times(operator: Operator, factor: float) -> Operator:
 class System:
     """The problem min ‖A x − d‖² + λ² ‖Γ x‖², in which A and Γ are of order 1 and A includes the weights.
 
-    In the user's terms, λ is `lam_unit` times this one, and a weighted residual `residual_unit` times.
+    In the user's terms, λ is `lam_unit` times this one, and a weighted residual `residual_unit` times. Systems
+    that are to share a λ take their units from the first, `like`. With a `covariance` C, the penalty is xᴴ C⁻¹ x.
     """
 
-    def __init__(self, A: Operator, gamma: Operator | None, weights: Array | None, eps: float, seed: int) -> None:
+    def __init__(
+        self,
+        A: Operator,
+        gamma: Operator | None,
+        weights: Array | Operator | None,
+        eps: float,
+        seed: int,
+        *,
+        covariance: Operator | None = None,
+        like: "System | None" = None,
+    ) -> None:
         self.unweighted, self._eps, self.seed = A, eps, seed
         #: Whether products in double precision are more accurate, even if the operators' type is single.
-        self.widens = not any(isinstance(operator, ForeignOperator) for operator in (A, gamma))
-        self.count = A.shape[0] if weights is None else int(np.count_nonzero(weights))
+        self.widens = not any(isinstance(operator, ForeignOperator) for operator in (A, gamma, weights, covariance))
+        A = self._weigh(A, weights, like)
+        magnitude = A.magnitude()
+        self.unit: float = like.unit if like else unit_of(magnitude)
+        self.A = _times(A, 1 / self.unit)
+        self.magnitude = magnitude / self.unit
+        self.residual_unit = self.unit * math.sqrt(self._weight_unit)
+        self._penalise(gamma, covariance)
+
+    def _weigh(self, A: Operator, weights: Array | Operator | None, like: "System | None") -> Operator:
+        self.count, self._weight_unit = A.shape[0], 1.0
+        #: Whether the weights are inverse variances, and not just a mask.
+        self.graded = weights is not None and weights.dtype != bool
+        self.roots: Array | None = None
+        self.metric: Metric | None = None
+        if isinstance(weights, Operator):
+            self._weight_unit = unit_of(weights.magnitude())
+            self.metric = Metric(A, _times(weights, 1 / self._weight_unit), "weights")
+            return self.metric
+        if weights is None:
+            return A
+        self.count = int(np.count_nonzero(weights))
         if self.count == 0:
             raise ValueError("no data are left: every datum is masked or has weight 0")
-        heaviest = 1.0 if weights is None else float(weights.max())
-        self.roots: Array | None = None
-        if weights is not None and weights.min() < heaviest:
-            precision = np.float32 if weights.dtype in (np.float32, bool) else np.float64
-            self.roots = np.sqrt(weights / heaviest, dtype=precision)
-            A = A.with_scaled_rows(self.roots)
-        magnitude, gamma_magnitude = A.magnitude(), 1.0 if gamma is None else gamma.magnitude()
-        self.unit = unit_of(magnitude)
-        self.A = _times(A, 1 / self.unit)
-        self.plain = gamma is None
-        self.gamma = Identity(A.domain_shape) if gamma is None else _times(gamma, 1 / unit_of(gamma_magnitude))
-        self.residual_unit = self.unit * math.sqrt(heaviest)
-        self.lam_unit = self.residual_unit / unit_of(gamma_magnitude)
+        self._weight_unit = like._weight_unit if like else float(weights.max())
+        if weights.min() == weights.max() == self._weight_unit:
+            return A
+        precision = np.float32 if weights.dtype in (np.float32, bool) else np.float64
+        self.roots = np.sqrt(np.divide(weights, self._weight_unit, dtype=precision))
+        return A.with_scaled_rows(self.roots)
+
+    def _penalise(self, gamma: Operator | None, covariance: Operator | None) -> None:
+        magnitude = gamma.magnitude() if gamma else (covariance.magnitude() or 1.0) ** -0.5 if covariance else 1.0
+        unit = unit_of(magnitude)
+        self.gamma = Identity(self.A.domain_shape) if gamma is None else _times(gamma, 1 / unit)
+        self.gamma_metric = gamma if isinstance(gamma, Metric) else None
+        self.covariance = covariance and _times(covariance, unit**2)
+        #: Whether the penalty is ‖x‖², and whether one bidiagonalisation serves every λ.
+        self.plain, self.standard = gamma is None and covariance is None, gamma is None
+        self.gamma_magnitude, self.lam_unit = magnitude / unit, self.residual_unit / unit
         #: The λ at which both terms weigh alike.
-        self.balance = (magnitude / self.unit or 1.0) / (gamma_magnitude / unit_of(gamma_magnitude) or 1.0)
+        self.balance = (self.magnitude or 1.0) / (self.gamma_magnitude or 1.0)
         #: Whether the minimiser is unique, for λ = 0 and for λ > 0, once that has been found out.
         self.unique: dict[bool, bool] = {}
-        self._preconditioner: tuple[float, TransformPreconditioner | None] | None = None
+        self.preconditioners = Preconditioners(
+            self.A, self.unweighted, self.roots, self.gamma, self.magnitude, self.seed
+        )
+
+    @cached_property
+    def without_penalty(self) -> "System":
+        """The system to use at λ = 0, where Γ has no say in which minimiser is wanted."""
+        system = copy.copy(self)
+        for name in [name for name in vars(system) if isinstance(getattr(System, name, None), cached_property)]:
+            delattr(system, name)
+        system._penalise(None, None)
+        return system
+
+    def at(self, lam: float) -> "System":
+        return self.without_penalty if lam == 0 and not self.plain else self
+
+    def inner_lam(self, lam: float, dtype: np.dtype[Any]) -> float:
+        """The user's λ in this system's units. One so large that its square would overflow is as good as the cap."""
+        return min(lam / self.lam_unit, float(np.finfo(dtype).max) ** 0.3)
 
     def reduce(self, b: Array, prior: Array | None, dtype: np.dtype[Any]) -> Array:
         """The weighted b − A prior as a new vector. It still has to be divided by `unit`."""
@@ -70,42 +126,59 @@ class System:
         return data
 
     @cached_property
-    def free_fit(self) -> tuple[Array, Array] | None:
-        """Rows X that span Γ's null space, and the orthonormal rows A X.
+    def free_space(self) -> Array | None:
+        """Rows that span Γ's null space, if it is known."""
+        return self.gamma.null_space()
 
-        None if that space is unknown, or if A is blind to a part of it.
-        """
-        null_space = self.gamma.null_space()
-        if null_space is None or not len(null_space):
-            return None if null_space is None else (null_space, np.empty((0, self.A.shape[0])))
-        images = np.array([self.A.forward(vector.astype(self.A.dtype)) for vector in null_space])
-        squares, rotation = np.linalg.eigh(np.einsum("im,jm->ij", images, images.conj()))
-        if squares[0] <= max((1e-5 * self.balance * self.gamma.magnitude()) ** 2, 1e-10 * squares[-1]):
+    def _free_images(self, dtype: np.dtype[Any]) -> tuple[list[Array], list[Array], Array] | None:
+        """A real basis of Γ's null space, A times it, and those images' Gram matrix; None if A is blind to any."""
+        if self.free_space is None or not len(self.free_space) or self.unique.get(True) is False:
             return None
-        mixture = (rotation / np.sqrt(squares)).conj().T
-        return np.einsum("ij,jn->in", mixture, null_space), np.einsum("ij,jm->im", mixture, images)
+        vectors = [*self.free_space, *(1j * self.free_space if dtype.kind == "c" else ())]
+        images = [self.A.forward(np.ascontiguousarray(vector, dtype)) for vector in vectors]
+        gram = np.array([[self.A.range_dot(u, v) for v in images] for u in images])
+        squares = np.linalg.eigvalsh(gram)
+        if squares[0] <= 1e-10 * max(self.magnitude**2, squares[-1]):
+            return None
+        self.unique[True] = True
+        return vectors, images, gram
+
+    def sees_free_space(self, dtype: np.dtype[Any]) -> bool:
+        """Whether A is known to pin down all that Γ leaves free."""
+        return self.free_space is not None and (not len(self.free_space) or self._free_images(dtype) is not None)
 
     def remove_free_part(self, data: Array) -> Array | None:
         """Take from `data` what Γ's null space fits at no penalty, and return that part of x.
 
         A mean level then costs neither steps nor precision, and `rtol` applies to the detail.
         """
-        if self.free_fit is None or not len(self.free_fit[0]):
+        if (free := self._free_images(data.dtype)) is None:
             return None
-        x, before = np.zeros(self.A.shape[1], data.dtype), norm(data)
-        for vector, image in zip(*self.free_fit, strict=True):
-            coefficient = np.einsum("m,m->", image.conj(), data)
-            x += coefficient * vector
-            data -= coefficient * image
-        if norm(data) <= 8 * np.finfo(data.dtype).eps * before:
+        vectors, images, gram = free
+        coefficients = np.linalg.solve(gram, [self.A.range_dot(image, data) for image in images])
+        for coefficient, image in zip(coefficients, images, strict=True):
+            combine(data, image, -coefficient, 1.0)
+        if self.A.range_dot(data, data) <= (8 * np.finfo(data.dtype).eps) ** 2 * (coefficients @ gram @ coefficients):
             data[:] = 0
-        return x / self.unit
+        if len(vectors) == 1 and not vectors[0].strides[0]:  # A constant needs no memory.
+            return np.broadcast_to(data.dtype.type(coefficients[0] * vectors[0][0] / self.unit), vectors[0].shape)
+        return np.einsum("i,in->n", coefficients / self.unit, vectors).astype(data.dtype)
 
     def residual_norm(self, x: Array, data: Array) -> float:
         return math.sqrt(self.A.apply(x, data.copy(), 1.0, -1.0))
 
+    def shaped_residual(self, x: Array, data: Array) -> Array:
+        """The weighted residual in the data's shape, to be judged for whiteness."""
+        residual = data.copy()
+        self.A.apply(x.astype(data.dtype, copy=False), residual, 1.0, -1.0)
+        if self.metric and residual.any():
+            residual = power_times(self.metric.precision, 0.5, residual)
+        return residual.reshape(self.A.range_shape)
+
     def probes(self, dtype: np.dtype[Any]) -> Probes:
-        return Probes(self.A.shape[0], None if self.roots is None else self.roots > 0, dtype, self.seed)
+        """Vectors that are white in the data's inner product."""
+        colour = self.metric and partial(power_times, self.metric.precision, -0.5)
+        return Probes(self.A.shape[0], None if self.roots is None else self.roots > 0, dtype, self.seed, colour)
 
     @cached_property
     def penalty(self) -> Operator:
@@ -113,33 +186,30 @@ class System:
         return self.gamma.gram()
 
     @cached_property
-    def without_penalty(self) -> "System":
-        """The system to use at λ = 0, where Γ has no say in which minimiser is wanted."""
-        if self.plain:
-            return self
-        system = System(self.A, None, None, self._eps, self.seed)
-        system.A, system.count, system.widens = self.A, self.count, self.widens
-        return system
-
-    @cached_property
     def diagonal_form(self) -> DiagonalForm | None:
-        return DiagonalForm.of(self.A, self.gamma, self.plain)
+        return None if self.covariance else DiagonalForm.of(self.A, self.gamma, self.plain)
 
     @cached_property
     def periodogram(self) -> Periodogram | None:
-        embedding = self.A.embedding() if self.roots is None else None
+        embedding = self.A.embedding() if self.roots is None and not self.covariance else None
         if embedding is None or self.gamma.domain_shape != self.A.domain_shape:
             return None
         penalty = self.gamma.gram_symbol(embedding.torus)
         return None if penalty is None else Periodogram(embedding, self.A.range_shape, penalty)
 
     @cached_property
-    def _dense(self) -> tuple[Array, Array | None]:
-        return self.A.to_dense(), None if self.plain else self.gamma.to_dense()
+    def dense(self) -> tuple[Array, Array | None]:
+        """A and Γ as matrices, with plain inner products."""
+        return self.A.to_dense(), None if self.standard else self.gamma.to_dense()
 
     @cached_property
-    def decomposition(self) -> Decomposition:
-        return Decomposition(*self._dense, self.count, self._eps)
+    def decomposition(self) -> Decomposition | StandardForm:
+        A, gamma = self.dense
+        if not (self.metric or self.covariance):
+            return Decomposition(A, gamma, self.count, self._eps, self.A.forward)
+        colouring = self.covariance and hermitian_root(self.covariance.to_dense(), "prior_covariance")
+        inner = Decomposition(A if colouring is None else A @ colouring, gamma, self.count, self._eps)
+        return StandardForm(inner, self.metric and self.metric.root(), colouring)
 
     @property
     def is_decomposed(self) -> bool:
@@ -150,11 +220,4 @@ class System:
         A = self.A
         if self.plain and isinstance(A, SparseMatrix) and A.matrix.nnz < math.prod(A.shape) / 50 > 4000:
             return NormalEquations(A.matrix.astype(A.dtype, copy=False), None)
-        return NormalEquations(*self._dense)
-
-    def transform_preconditioner(self, lam: float) -> TransformPreconditioner | None:
-        latest = self._preconditioner
-        if latest is None or latest[0] != lam:
-            latest = self._preconditioner = None  # Free the old one first.
-            latest = self._preconditioner = lam, transform_preconditioner(self.A, self.gamma, lam)
-        return latest[1]
+        return NormalEquations(*self.dense)

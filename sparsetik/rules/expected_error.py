@@ -88,7 +88,7 @@ def _is_ambiguous(counts: Measure, energies: Measure, spectrum: Spectrum, fit: _
     return bool(spectrum.extent[1] < counts.bottom() * (5 + 100 * noise_share))
 
 
-def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: float) -> float:
+def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: float) -> Choice:
     """The λ of least expected ratio between its error and the best λ's."""
     nodes, weights = (values[energies.nodes > 0] for values in energies)
     unregularised = weights * (spectrum.extent[1] / nodes) ** 2
@@ -107,11 +107,11 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: flo
     best = errors(log_grid(low, high, 8)).min(axis=1)
 
     def regret(lam: Array) -> Array:
-        return (fit.probabilities / best) @ errors(lam)
+        return (fit.probabilities / fit.probabilities.sum() / best) @ errors(lam)
 
     larger = least(regret, low, high) * np.geomspace(1, _MOST_CAUTION if caution else 1, 9)
     regrets = np.maximum.accumulate(regret(larger))
-    return float(np.interp((1 + caution) * regrets[0], regrets, larger))
+    return Choice(float(np.interp((1 + caution) * regrets[0], regrets, larger)), Verdict.FOUND, regret)
 
 
 def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0) -> Choice:
@@ -139,10 +139,10 @@ def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0
         return Choice(low, Verdict.AMBIGUOUS)
     if whole.evidence < _ENOUGH_EVIDENCE:
         return Choice(high, Verdict.NO_SIGNAL)
-    lam = _least_regret(energies, fit, spectrum, caution)
-    if lam < 4 * low:
+    choice = _least_regret(energies, fit, spectrum, caution)
+    if choice.lam < 4 * low:
         return Choice(low, Verdict.NO_NOISE)
     # Only data below the knee show the noise; without any, the knee is an extrapolation.
     knee = fit.likeliest()[0]
     shown = noise is not None or counts.weights[counts.nodes < knee].sum() >= 1
-    return Choice(lam, Verdict.FOUND if shown else Verdict.NO_NOISE)
+    return choice if shown else choice._replace(verdict=Verdict.NO_NOISE)

@@ -6,7 +6,7 @@ many data lie there, and how much of the data's energy. An exact decomposition g
 projection gives quadrature rules for them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -95,6 +95,10 @@ class Spectrum:
     coarse: bool = False
     #: A's own condition number, where it is known.
     condition: float = np.inf
+    #: The residuals at one λ, one for each column and shaped like its data, if they can be had.
+    residuals: Callable[[float], list[Array]] | None = None
+    #: If only these λ, in ascending order, give different answers (as under truncation); otherwise None.
+    steps: Array | None = None
 
     @cached_property
     def size(self) -> float:
@@ -123,6 +127,15 @@ class Spectrum:
     def residual(self, lam: ArrayLike) -> Array:
         """‖A x − b‖², weighted."""
         return self.energies.unfiltered(lam, 2)
+
+    def penalty(self, lam: ArrayLike) -> Array:
+        """‖Γ x‖."""
+        return np.sqrt(self.moment(lam, 1, 1)) / lam
+
+    def moment(self, lam: ArrayLike, kept: int, removed: int) -> Array:
+        """The sum of energy × f ** kept × (1 − f) ** removed, for the filter factors f."""
+        nodes, weights = self.energies
+        return (filter_factors(nodes, lam) ** kept * residual_factors(nodes, lam) ** removed) @ weights
 
     def trace(self, lam: ArrayLike, power: int = 1) -> Array:
         """tr H, or the trace of a power of H."""

@@ -15,12 +15,12 @@ class SolutionSubspace:
     """The span of some solutions for one right-hand side. `penalty` is ΓᴴΓ, and `balance` a typical λ."""
 
     def __init__(self, A: Operator, penalty: Operator, data: Array, balance: float) -> None:
-        self._A, self._penalty, self._data, self._balance = A, penalty, data, balance
+        self._A, self._penalty, self._data = A, penalty, data
         self._basis: list[Array] = []
         self._grams = np.zeros((2, 0, 0))  # Of A and of Γ times the basis.
         self._loads = np.zeros(0)  # (A × basis)ᴴ data
         self._modes = self._cosines = self._sines = np.zeros(0)
-        self._anchor = 1.0, dot(data, data)
+        self._anchor = balance, A.range_dot(data, data)
 
     def __len__(self) -> int:
         return len(self._basis)
@@ -33,7 +33,7 @@ class SolutionSubspace:
         self._basis.append(x)
         image, pulled = np.empty_like(self._data), np.empty_like(x)
         self._A.apply(x, image)
-        self._loads = np.append(self._loads, dot(image, self._data))
+        self._loads = np.append(self._loads, self._A.range_dot(image, self._data))
         self._grams = np.pad(self._grams, ((0, 0), (0, 1), (0, 1)))
         for gram, product, source in zip(
             self._grams, (self._A.apply_adjoint, self._penalty.apply), (image, x), strict=True
@@ -56,13 +56,13 @@ class SolutionSubspace:
         self._diagonalise()
 
     def _scales(self) -> Array:
-        squares = np.diag(self._grams[0] + self._balance**2 * self._grams[1])
+        squares = np.diag(self._grams[0] + self._anchor[0] ** 2 * self._grams[1])
         return np.sqrt(np.where(squares > 0, squares, 1))
 
     def _diagonalise(self) -> None:
         scales = self._scales()
         fit, penalty = self._grams / np.outer(scales, scales)
-        squares, vectors = np.linalg.eigh(fit + self._balance**2 * penalty)
+        squares, vectors = np.linalg.eigh(fit + self._anchor[0] ** 2 * penalty)
         kept = squares > 100 * np.finfo(self._data.dtype).eps
         whitening = vectors[:, kept] / np.sqrt(squares[kept])
         fit_squares, rotation = np.linalg.eigh(whitening.T @ fit @ whitening)

@@ -124,6 +124,27 @@ def test_masked_pixels_are_filled_in_and_do_not_spread(bad_value, rng):
     np.testing.assert_array_equal(st.deblur(np.ma.array(damaged, mask=mask), psf).x, result.x)
 
 
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize("psf", [np.ones((1, 1)), st.gaussian_psf(0.5), st.disk_psf(2)], ids=range(3))
+@pytest.mark.parametrize("holes", ["one", "most", "block"])
+def test_masks_of_any_kind_give_the_dense_answer_in_few_steps(holes, psf, boundary, rng):
+    image, mask = SCENE[:120:4, :120:4], np.zeros((30, 30), bool)
+    mask[{"one": (14, 14), "most": rng.random((30, 30)) < 0.95, "block": np.s_[5:25, 8:22]}[holes]] = True
+    blur = st.Blur(psf, image.shape, boundary)
+    A, gamma = dense(blur)[~mask.ravel()], dense(st.Gradient(blur.domain_shape))
+    exact = np.linalg.solve(A.T @ A + 1e-4 * gamma.T @ gamma, A.T @ image[~mask]).reshape(blur.domain_shape)
+    result = st.deblur(image, psf, 0.01, mask=mask, boundary=boundary, method="cgls")
+    assert error(result.x, exact[blur.frame]) < 1e-3
+    assert result.iterations < 400
+
+
+def test_channels_keep_their_own_weights(rng):
+    image, levels, psf = rng.random((20, 20, 3)), [1, 100, 0.01], np.ones((3, 3))
+    result = st.deblur(image, psf, 0.1, weights=np.ones(image.shape) * levels)
+    for k, level in enumerate(levels):
+        assert error(result.x[..., k], st.deblur(image[..., k], psf, 0.1 / level**0.5).x) < 2e-3
+
+
 def test_prior_start_and_callback_use_the_frames_shape(rng):
     psf, shapes = st.gaussian_psf(1), set()
     image, truth = blurred(psf, 0.01, rng, SCENE[:80, :90])

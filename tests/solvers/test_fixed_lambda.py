@@ -215,3 +215,39 @@ def test_the_harwell_boeing_problems(method, name, size, data):
     result = st.solve(A, np.ravel(b), 0, method=method)
     assert np.linalg.norm(result.x) == pytest.approx(size, rel=1e-6)
     assert result.residual_norm == pytest.approx(1.27813935, rel=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "lsqr", "cgls"])
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float64, 1e-5), (np.float32, 1e7)])
+def test_one_badly_scaled_column_is_not_overlooked(method, dtype, scale):
+    values = np.linspace(1, 2, 3000, dtype=dtype)
+    values[0] = scale
+    result = st.solve(scipy.sparse.diags_array(values), values, 0, method=method)
+    assert error(result.x, np.ones(3000)) < (1e-5 if dtype is np.float64 else 1e-3)
+
+
+@pytest.mark.parametrize("form", ["csr", "operator"])
+def test_a_few_enormous_weights_do_not_hide_the_rest(form, rng):
+    A, x, weights = draw(rng, (300, 100)), draw(rng, 100), np.r_[[1e16] * 3, np.ones(297)]
+    assert error(st.lsqr(FORMS[form](A), A @ x, weights=weights).x, x) < 1e-5
+
+
+@pytest.mark.parametrize("method", ["auto", "lsqr", "cgls"])
+@pytest.mark.parametrize(("dtype", "lam"), [(np.float64, 1e-7), (np.float32, 1e-5)])
+def test_unknowns_that_only_the_penalty_sees_are_filled_in(method, dtype, lam, rng):
+    sampling = scipy.sparse.eye_array(400, dtype=dtype, format="csr")[::3]
+    x = np.arange(400, dtype=dtype)
+    assert error(st.solve(sampling, x[::3], lam, gamma=st.Gradient(400), method=method).x, x) < 1e-4
+
+
+def test_a_start_far_from_the_answer_leaves_no_trace():
+    values = np.linspace(1, 2, 3000, dtype=np.float32)
+    assert error(st.lsqr(scipy.sparse.diags_array(values), 1e-6 * values, x0=1.0).x, np.full(3000, 1e-6)) < 1e-3
+
+
+@each_method
+@pytest.mark.parametrize("lam", [1e12, 1e200])
+def test_an_enormous_lambda_gives_the_prior(method, lam, rng):
+    result = st.solve(draw(rng, (30, 20)), draw(rng, 30), lam, prior=3.0, method=method)
+    assert result.converged
+    np.testing.assert_allclose(result.x, 3)

@@ -8,8 +8,9 @@ import pytest
 import scipy.sparse
 
 import sparsetik as st
-from benchmarks.problems import CLASSIC, gaussian_blur, phantom, radon, signal
+from benchmarks.problems import as_dense, gaussian_blur, signal
 from benchmarks.rule_quality import error_ratios
+from sparsetik import gallery
 from tests.reference import bare, dense, error, influence, noisy, tikhonov
 
 ROUTES = ("direct", "hybrid")
@@ -18,7 +19,7 @@ GRID = np.geomspace(1e-2, 1e2, 81)
 
 @cache
 def tomography(with_gradient):
-    A, x = radon(16, 24), phantom(16).ravel()
+    A, x = as_dense(gallery.tomography(16, 24))
     gamma = st.Gradient((16, 16)).to_sparse() if with_gradient else None
     b = noisy(A @ x, 0.03, np.random.default_rng(1))
     hats = (influence(A, lam, None if gamma is None else gamma.toarray()) for lam in GRID)
@@ -45,7 +46,7 @@ def test_cross_validation_minimises_its_definition(rule, with_gradient, method):
 @pytest.mark.parametrize("method", ROUTES)
 @pytest.mark.parametrize("gamma", [None, st.Difference(200)])
 def test_discrepancy_meets_the_noise_in_the_weighted_data_that_count(method, gamma, rng):
-    A, x = CLASSIC["phillips"](300, 200)
+    A, x = gallery.phillips(200, 300)
     spread = rng.uniform(0.01, 0.1, 300)
     weights = np.where(np.arange(300) % 3, spread**-2, 0)
     b = A @ x + spread * rng.standard_normal(300)
@@ -66,7 +67,7 @@ def test_auto_is_near_the_best_lambda_on_every_kind_of_problem(method):
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("name", ["phillips", "gravity", "heat"])
 def test_auto_is_near_the_best_lambda_with_a_difference_penalty(name, order, method, rng):
-    (A, x), gamma = CLASSIC[name](100, 100), st.Difference(100, order)
+    (A, x), gamma = gallery.CLASSIC[name](100, 100), st.Difference(100, order)
     b = noisy(A @ x, 0.01, rng)
     best = min(error(tikhonov(A, b, lam, dense(gamma)), x) for lam in np.geomspace(1e-4, 1e3, 29))
     assert error(st.solve(bare(A), b, gamma=gamma, method=method).x, x) < 1.6 * best
@@ -109,7 +110,7 @@ def test_auto_says_when_it_cannot_tell_noise_from_signal_and_uses_a_given_level(
 @pytest.mark.parametrize("gamma", [None, st.Difference(100)])
 @pytest.mark.parametrize("rule", ["auto", "rgcv"])
 def test_a_chosen_lambda_scales_with_a_and_not_with_b(rule, gamma, method, rng):
-    A, x = CLASSIC["phillips"](100, 100)
+    A, x = gallery.phillips(100, 100)
     b = noisy(A @ x, 0.01, rng)
     plain = st.solve(A, b, rule, gamma=gamma, method=method)
     for scale in (1e-30, 1e30):
@@ -138,7 +139,7 @@ def test_noise_free_data_give_an_accurate_x_and_no_false_optimum(rule, method):
 
 @pytest.mark.parametrize("method", ROUTES)
 def test_a_discrepancy_with_no_root_says_so(method, rng):
-    A, x = CLASSIC["phillips"](200, 100)
+    A, x = gallery.phillips(100, 200)
     b = noisy(A @ x, 0.01, rng)
     with pytest.warns(st.LambdaWarning):
         high = st.solve(A, b, "discrepancy", noise=100, method=method)
@@ -151,11 +152,12 @@ def test_a_discrepancy_with_no_root_says_so(method, rng):
 @pytest.mark.parametrize("method", ROUTES)
 @pytest.mark.parametrize("gamma", [None, st.Difference(200)])
 def test_each_column_gets_its_own_lambda(method, gamma, rng):
-    A, x = CLASSIC["phillips"](200, 200)
+    A, x = gallery.phillips(200, 200)
     b = np.stack([noisy(A @ x, level, rng) for level in (0.001, 0.1)], axis=1)
     result = st.solve(A, b, gamma=gamma, method=method)
     assert result.lam[1] > 4 * result.lam[0]
-    assert result.lam == pytest.approx([st.solve(A, column, gamma=gamma).lam for column in b.T], rel=0.35)
+    for column, found in zip(b.T, result.x.T, strict=True):
+        assert error(found, x) < 1.15 * error(st.solve(A, column, gamma=gamma).x, x)
 
 
 @pytest.mark.parametrize("method", ROUTES)

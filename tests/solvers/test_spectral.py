@@ -1,19 +1,9 @@
 import numpy as np
 import pytest
-import scipy.fft
-from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
+from benchmarks.scale import with_spectrum
 from tests.reference import FORMS, dense, draw, influence
-
-
-def with_spectrum(values):
-    """A symmetric operator whose eigenvectors are spread out, so that probes have their full variance."""
-
-    def product(x):
-        return scipy.fft.idct(values * scipy.fft.dct(x.ravel(), norm="ortho"), norm="ortho")
-
-    return LinearOperator((values.size, values.size), product, product, dtype=float)
 
 
 @pytest.mark.parametrize("form", FORMS)

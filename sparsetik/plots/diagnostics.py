@@ -1,0 +1,70 @@
+"""Plots of how λ was chosen and how the iteration went."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..spectral.spectrum import filter_factors
+from .figures import new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def _at(lam: float, lams: Any, values: Any) -> float:
+    return float(np.interp(np.log(lam), np.log(lams), values))
+
+
+def _rule(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
+    axes.plot(seen.lams, seen.criterion)
+    axes.axvline(lam, color="C3", label=f"λ = {lam:.3g}")
+    wide = seen.criterion.min() > 0 and seen.criterion.max() > 10 * seen.criterion.min()
+    axes.set(xscale="log", yscale="log" if wide else "linear", xlabel="λ", ylabel="criterion", title="The rule")
+
+
+def _l_curve(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
+    axes.loglog(seen.residual_norms, seen.penalty_norms)
+    point = (np.exp(_at(lam, seen.lams, np.log(norms + 1e-300))) for norms in (seen.residual_norms, seen.penalty_norms))
+    axes.plot(*point, "o", color="C3", label=f"λ = {lam:.3g}")
+    axes.set(xlabel="‖A x − b‖", ylabel="‖Γ (x − prior)‖", title="L-curve")
+
+
+def _picard(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
+    axes.loglog(seen.singular_values, seen.coefficients, ".", label="data coefficient")
+    if seen.noise:
+        axes.axhline(seen.noise, color="grey", linestyle=":", label="noise")
+    axes.axvline(lam, color="C3", label=f"λ = {lam:.3g}")
+    axes.set(xlabel="singular value", ylabel="coefficient", title="Picard plot")
+    values, right = np.geomspace(*axes.get_xlim(), 200), axes.twinx()
+    right.plot(values, filter_factors(values, lam), color="C2")
+    right.set_ylabel("filter factor", color="C2")
+    right.set(xlim=(values[-1], values[0]), ylim=(-0.03, 1.03))
+
+
+def _convergence(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
+    steps, measured = np.arange(1, len(history) + 1), history.error > 0
+    axes.semilogy(steps, np.where(measured, history.error, np.nan), ".-", label="estimated error of x")
+    axes.plot(steps, history.objective / (history.objective[0] or 1), ".-", label="objective, over its first value")
+    if np.isnan(history.error).any():
+        axes.axvspan(1, steps[np.isnan(history.error)][-1], color="0.92", label="search for λ")
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
+    axes.set(xlabel="step", title="Convergence")
+
+
+_PLOTS = {"rule": _rule, "lcurve": _l_curve, "picard": _picard, "convergence": _convergence}
+
+
+def diagnostic_figure(kind: str | None, lam: float, history: Any, seen: Any) -> "Figure":
+    """One kind of plot, or every kind that has something to show. `seen` holds a rule's curves, or is None."""
+    available = list(_PLOTS)[0 if seen and seen.criterion is not None else 1 if seen else 3 :]
+    if kind is not None and kind not in available:
+        cause = " here, where no rule's search gave λ" if kind in _PLOTS else ""
+        raise ValueError(f"kind must be one of {', '.join(map(repr, available))}{cause}, not {kind!r}")
+    kinds = [kind] if kind else available[:-1] if seen and len(history) == 1 else available
+    columns = 2 if len(kinds) == 4 else len(kinds)
+    figure = new_figure(figsize=(4.6 * columns, 3.4 * len(kinds) / columns))
+    for name, axes in zip(kinds, figure.subplots(len(kinds) // columns, columns, squeeze=False).flat, strict=True):
+        _PLOTS[name](axes, lam, history, seen)
+        axes.legend(fontsize="small")
+    return figure

@@ -1,0 +1,195 @@
+"""Which preconditioner suits a pair of operators, and the set-up that later solves reuse."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from ..backend.vectors import Array
+from ..krylov.convergence import Preconditioner
+from ..operators.base import Operator
+from ..operators.composed import Identity
+from ..operators.dense import DenseMatrix
+from ..operators.foreign import ForeignOperator
+from .multigrid import Multigrid, SparseFactor, is_laplacian_like
+from .nystrom import Nystrom
+from .transform import transform_preconditioner
+
+NEEDS = {
+    "transform": "λ > 0, and sparsetik's own operators on one grid as A and Γ",
+    "amg": "Γ as a sparse matrix or a difference operator",
+    "nystrom": "λ > 0 and Γ = I",
+    "diagonal": "A as an array or a sparse matrix",
+}
+_STIFF = 60  # The ratio of the penalty's diagonal to the data's, above which Γ is what slows an iteration.
+_UNEVEN = 30  # The spread of the diagonal above which scaling pays.
+_MOST_RANK, _SKETCH_ENTRIES = 512, 2**26
+
+
+class Built(NamedTuple):
+    """A preconditioner M for the normal equations N."""
+
+    apply: Preconditioner
+    name: str
+    #: An estimate of N's condition number, or 0.
+    condition: float = 0.0
+    #: A bound from above on the least eigenvalue of M N, which an iteration might otherwise overlook.
+    least: float = math.inf
+
+
+def _bandwidth(matrix: Any) -> int:
+    rows = np.flatnonzero(np.diff(matrix.indptr))
+    return int(np.max(np.maximum.reduceat(matrix.indices, matrix.indptr[rows]) - rows, initial=0))
+
+
+def _factors_sparsely(matrix: Any, largest_plane: int) -> bool:
+    """Whether the matrix is narrowly banded, or that of a two-dimensional mesh of limited size."""
+    size = matrix.shape[0]
+    if _bandwidth(matrix) <= 64:
+        return True
+    if size > largest_plane:
+        return False
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    return _bandwidth(matrix[order][:, order]) <= 64 + 5 * math.sqrt(size)
+
+
+class Preconditioners:
+    """Builds preconditioners for AᴴA + λ²ΓᴴΓ. A includes the weights, whose square roots are `roots`."""
+
+    def __init__(
+        self, A: Operator, unweighted: Operator, roots: Array | None, gamma: Operator, magnitude: float, seed: int
+    ) -> None:
+        self._unweighted = unweighted
+        self._dtype = unweighted.least_dtype if isinstance(unweighted, ForeignOperator) else np.float64
+        self._A, self._gamma, self._roots, self._magnitude, self._seed = A, gamma, roots, magnitude, seed
+        self._latest: dict[str, tuple[float, Built | None]] = {}
+        self._hierarchy: tuple[float, Multigrid] | None = None
+        self._sketch: Nystrom | None = None
+        self._upgrade: str | None = None
+
+    @cached_property
+    def diagonal(self) -> Array | None:
+        """The diagonal of AᴴA."""
+        return self._A.gram_diagonal()
+
+    @cached_property
+    def _penalty(self) -> Any:
+        return self._gamma.gram_matrix()
+
+    @cached_property
+    def _fit(self) -> Any:
+        return self._A.gram_matrix()
+
+    def named(self, name: str, lam: float) -> Built | None:
+        """One of `NEEDS`, or None if the operators do not allow it."""
+        latest = self._latest.pop(name, None)
+        if latest is None or latest[0] != lam:
+            latest = None  # Free the old one first.
+            latest = lam, getattr(self, f"_{name}")(lam)
+        self._latest[name] = latest
+        return latest[1]
+
+    def first(self, lam: float) -> Built | None:
+        """The one to start with, where the operators show plainly that it pays."""
+        if built := self.named("transform", lam) or (self._upgrade and self.named(self._upgrade, lam)):
+            return built
+        if lam > 0 and not isinstance(self._gamma, Identity) and self._penalty is not None:
+            typical = self._magnitude**2 if self.diagonal is None else np.quantile(self.diagonal, 0.25)
+            if 2 * lam**2 * self._penalty.diagonal().real.mean() > _STIFF * typical:
+                return self.named("amg", lam)
+        return None if isinstance(self._A, DenseMatrix) else self._scaling(lam)
+
+    def better(self, lam: float, decays_fast: bool) -> Built | None:
+        """One for an iteration that has turned out slow. Later solves start with it."""
+        if self._penalty is not None and self._fit is not None:
+            normal = self._fit + lam**2 * self._penalty
+            if is_laplacian_like(normal) or _factors_sparsely(normal, 100_000):
+                self._upgrade = "amg"
+        if self._upgrade is None and decays_fast and self.named("nystrom", lam):
+            assert self._sketch is not None
+            if self._sketch.eigenvalues[-1] + lam**2 < 1e-3 * self._sketch.eigenvalues[0]:
+                self._upgrade = "nystrom"
+        return self.named(self._upgrade, lam) if self._upgrade else self._scaling(lam)
+
+    def _normal_diagonal(self, lam: float) -> Array | None:
+        if self.diagonal is None or lam == 0 or isinstance(self._gamma, Identity):
+            return None if self.diagonal is None else self.diagonal + lam**2
+        penalty = self._gamma.magnitude() ** 2 if self._penalty is None else self._penalty.diagonal().real
+        return self.diagonal + lam**2 * penalty
+
+    def _scaling(self, lam: float) -> Built | None:
+        # In a wide problem, scaling would spread out the many eigenvalues that equal λ².
+        if isinstance(self._gamma, Identity) and self._A.shape[0] < self._A.shape[1]:
+            return None
+        diagonal = self._normal_diagonal(lam)
+        if diagonal is None or self.diagonal is None or not self.diagonal.any():
+            return None
+        uneven = diagonal.max() > _UNEVEN * diagonal.min(where=self.diagonal > 0, initial=np.inf)
+        return self.named("diagonal", lam) if uneven else None
+
+    def _diagonal(self, lam: float) -> Built | None:
+        if (diagonal := self._normal_diagonal(lam)) is None:
+            return None
+        gains = 1 / np.where(diagonal > 0, diagonal, diagonal.max() or 1)
+        return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
+
+    def _inverse(self, fit: Any, lam: float) -> SparseFactor | Multigrid:
+        normal = scipy.sparse.csr_array(fit + lam**2 * self._penalty)
+        # Multigrid is poor on higher-order equations, so their factors may grow larger.
+        if _factors_sparsely(normal, 10_000 if is_laplacian_like(normal) else 300_000):
+            return SparseFactor(normal)
+        if self._hierarchy is None or not lam / 10 <= self._hierarchy[0] <= 10 * lam:
+            self._hierarchy = lam, Multigrid(normal)
+        return self._hierarchy[1] if self._hierarchy[0] == lam else Multigrid(normal, self._hierarchy[1])
+
+    def _amg(self, lam: float) -> Built | None:
+        if self._penalty is None:
+            return None
+        diagonal = np.full(self._A.shape[1], self._magnitude**2) if self.diagonal is None else self.diagonal
+        inverse = self._inverse(scipy.sparse.diags_array(diagonal) if self._fit is None else self._fit, lam)
+        return Built(inverse, inverse.name)
+
+    def _nystrom(self, lam: float) -> Built | None:
+        if lam == 0 or not isinstance(self._gamma, Identity):
+            return None
+        size, sketch = self._A.shape[1], self._sketch
+        most = min(_MOST_RANK, size, max(_SKETCH_ENTRIES // size, 8))
+        # The sketch doubles for as long as it stands well above λ² and its second half still falls steeply.
+        while sketch is None or (
+            (values := sketch.eigenvalues).size < most and 100 * lam**2 < values[-1] < values[values.size // 2] / 3
+        ):
+            rank = min(24 if sketch is None else 2 * sketch.eigenvalues.size, most)
+            self._sketch = sketch = Nystrom(self._A.gram(), rank, np.random.default_rng((self._seed, 4)), self._dtype)
+        inverse, wide = sketch.preconditioner(lam**2), sketch.vectors.dtype
+        return Built(lambda x: inverse(x.astype(np.result_type(x, wide))).astype(x.dtype, copy=False), "Nyström")
+
+    @cached_property
+    def _coverage(self) -> Array | None:
+        """The weight of the data that see each unknown of a convolution, if some have far too little."""
+        assert self._roots is not None
+        ones = np.ones(self._A.shape[1])
+        coverage = np.maximum(self._A.backward(self._A.forward(ones)), 0)
+        ideal = self._unweighted.backward(self._unweighted.forward(ones))
+        inside = ideal > ideal.max() / 4
+        ratios = coverage[inside] / ideal[inside]
+        return coverage if ratios.min() < ratios.mean() / 4 or ratios.max() > 4 * ratios.mean() else None
+
+    def _transform(self, lam: float) -> Built | None:
+        transform = transform_preconditioner(self._A, self._gamma, lam) if lam > 0 else None
+        if transform is None:
+            return None
+        if self._roots is None or self._A.embedding() is None:
+            return Built(transform, "transform", transform.condition)
+        # The transform takes every datum to have the mean weight. One that has less leaves a weak direction.
+        lightest = float(self._roots.min()) ** 2 / float(np.mean(np.square(self._roots), dtype=float))
+        least = 1 - (1 - lightest) * transform.leverage
+        coverage = self._coverage
+        if self._penalty is None or coverage is None:
+            return Built(transform, "transform", transform.condition, least)
+        # Across a hole only the penalty holds x, which is multigrid's job.
+        inverse = self._inverse(scipy.sparse.diags_array(coverage), lam)
+        return Built(lambda x: transform(x) + inverse(x), f"transform and {inverse.name}", 0.0, least)

@@ -1,0 +1,61 @@
+"""What a rule saw, kept as plain arrays in the user's units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..rules.choice import Choice, log_grid
+
+_SPAN = 1000  # The curves reach this factor to either side of the chosen λ.
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics:
+    """The problem as a function of λ. An iterative search knows it well only near and above its choice.
+
+    Attributes
+    ----------
+    lams, residual_norms, penalty_norms : array
+        The L-curve: ‖A x − b‖ and ‖Γ (x − prior)‖ at each λ.
+    criterion : array or None
+        What the rule minimised or, for a rule with a target, made equal to 1.
+    singular_values, coefficients : array
+        The (generalised) singular values, or a projection's, and the size of the data's coefficient at each.
+    freedom : float or None
+        tr H at the chosen λ.
+    noise : float or None
+        ‖A x − b‖ / √(m − tr H) there, which estimates the standard deviation of one weighted datum.
+    """
+
+    lams: Array
+    residual_norms: Array
+    penalty_norms: Array
+    criterion: Array | None
+    singular_values: Array
+    coefficients: Array
+    freedom: float | None
+    noise: float | None
+
+
+def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnostics | None:
+    if (spectrum := choice.spectrum) is None:
+        return None
+    (low, high), lam = spectrum.limits, choice.lam
+    lams = log_grid(min(max(low, lam / _SPAN), lam / 3), max(min(high, lam * _SPAN), 3 * lam), 6)
+    counts, (nodes, energies) = spectrum.counts, spectrum.energies
+    if np.array_equal(counts.nodes, nodes):
+        energies = energies / np.maximum(counts.weights, 1e-300)
+    shown = (nodes > 0) & np.isfinite(nodes)
+    traced, left = counts.greatest() > 0, float(spectrum.residual_trace(lam))
+    return Diagnostics(
+        lams * lam_unit,
+        np.sqrt(spectrum.residual(lams)) * residual_unit,
+        spectrum.penalty(lams) * (residual_unit / lam_unit),
+        None if choice.criterion is None else choice.criterion(lams),
+        nodes[shown] * lam_unit,
+        np.sqrt(energies[shown]) * residual_unit,
+        float(spectrum.trace(lam)) if traced else None,
+        math.sqrt(spectrum.residual(lam) / left) * residual_unit if traced and left > 0 else None,
+    )

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import sparsetik as st
+from tests.reference import bare, dense, draw, error
+
+LAM, NOISE = 0.5, 0.1
+
+
+def setting(kind, size, rng):
+    """A problem's keywords, with its dense A, P and Q."""
+    offsets = [0, 1, 2]
+    A = scipy.sparse.diags_array([0.3, 0.4, 0.3], offsets=offsets, shape=(size - 2, size)).tocsr()[::3]
+    weights, chain = rng.uniform(0.5, 2, A.shape[0]), st.Difference(size, boundary="zero").gram().to_sparse()
+    P, Q, options = np.diag(weights), np.eye(size), {"weights": weights}
+    if kind == "gradient":
+        options["gamma"], Q = st.Gradient(size), dense(st.Gradient(size).gram())
+    elif kind == "covariance":
+        options["prior_covariance"] = st.Matern(size, 5, 0.5)
+        Q = np.linalg.inv(dense(options["prior_covariance"]))
+    elif kind == "precisions":
+        full = chain + scipy.sparse.eye_array(size)
+        options = {"weights": full[: len(P), : len(P)], "prior_precision": full}
+        P, Q = options["weights"].toarray(), full.toarray()
+    return A, options, P, Q
+
+
+@pytest.mark.parametrize("kind", ["identity", "gradient", "covariance", "precisions"])
+@pytest.mark.parametrize("size", [40, 2001])
+def test_spread_samples_and_resolution_match_the_dense_posterior(kind, size, rng):
+    A, options, P, Q = setting(kind, size, rng)
+    fit = A.T @ (A.T @ P).T
+    inverse = np.linalg.inv(fit + LAM**2 * Q)
+    problem = st.Problem(1e3 * A, **options)
+    result = problem.solve(draw(rng, len(P)), 1e3 * LAM)
+    posterior = problem.posterior(result, noise=1e3 * NOISE)
+    exact, spread = NOISE * np.sqrt(np.diag(inverse)), posterior.std()
+    if size == 40:
+        np.testing.assert_allclose(spread.value, exact, rtol=1e-8)
+    else:
+        assert np.median(np.abs(spread.value / exact - 1)) < 0.05
+        assert np.std((spread.value - exact) / spread.stderr) == pytest.approx(1, abs=0.2)
+    deviations = posterior.samples(20_000 // size) - result.x[:, None]
+    whitened = np.sum(deviations * ((fit + LAM**2 * Q) @ deviations)) / deviations.size / NOISE**2
+    assert whitened == pytest.approx(1, abs=0.04)
+    x = draw(rng, size)
+    assert error(posterior.resolution @ x, inverse @ (fit @ x)) < 1e-5
+    assert error(posterior.resolution.H @ x, fit @ (inverse @ x)) < 1e-4
+
+
+def test_intervals_cover_truths_drawn_from_the_prior(rng):
+    A, covered = st.Blur(st.gaussian_psf(1), (64, 64), "zero"), []
+    problem = st.Problem(A)
+    for _ in range(3):
+        x = 2 * draw(rng, 4096)
+        result = problem.solve(A @ x + NOISE * draw(rng, 4096), noise=NOISE, prior_std=2)
+        covered.append(np.abs(result.x - x) < 1.96 * problem.posterior(result).std(rtol=0.07).value)
+    assert 0.93 < np.mean(covered) < 0.97
+
+
+def test_the_noise_is_estimated_at_a_fixed_lambda_as_in_least_squares(rng):
+    A, b = draw(rng, (30, 4), complex), draw(rng, 30, complex)
+    problem = st.Problem(A)
+    result = problem.solve(b, 0)
+    variances = result.residual_norm**2 / 26 * np.diag(np.linalg.inv(A.conj().T @ A)).real
+    np.testing.assert_allclose(problem.posterior(result).std().value, np.sqrt(variances))
+
+
+@pytest.mark.parametrize("size", [5, 3000])
+def test_an_unbounded_posterior_is_refused(size):
+    problem = st.Problem(bare(scipy.sparse.eye_array(size - 1, size)))
+    with pytest.raises(ValueError, match="unbounded"):
+        problem.posterior(problem.solve(np.ones(size - 1), 0), noise=1).std()
