@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import deblur, demo, solve
+from . import ct, deblur, demo, solve
 
 # A command is a module with `add_arguments(parser)` and `run(arguments) -> exit status`, described by its
 # docstring. It imports NumPy and the solvers inside `run`, so that --help is quick.
-COMMANDS = {"demo": demo, "deblur": deblur, "solve": solve}
+COMMANDS = {"demo": demo, "deblur": deblur, "ct": ct, "solve": solve}
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 130
 

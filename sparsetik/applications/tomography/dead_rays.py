@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array, working_dtype
-from .scans import by_rows, checked_scan
+from .scans import Scan, by_rows, checked_scan
 
 
 def fill_dead_rays(sinogram: ArrayLike, weights: ArrayLike | None = None) -> Array:
@@ -27,6 +27,12 @@ def fill_dead_rays(sinogram: ArrayLike, weights: ArrayLike | None = None) -> Arr
     for row, lost in zip(by_rows(filled), by_rows(dead), strict=True):
         bridge(row, lost)
     return filled
+
+
+def bridged(scan: Scan, views: Array | slice = slice(None)) -> Array:
+    """These views of the sinogram, interpolated if they have rays of weight 0."""
+    weights = None if scan.weights is None else scan.weights[views]
+    return scan.sinogram[views] if weights is None or weights.all() else fill_dead_rays(scan.sinogram[views], weights)
 
 
 def bridge(sinogram: Array, dead: Array) -> None:

@@ -15,7 +15,8 @@ from ...operators.beams.copying import copy_matrices
 from ...operators.beams.planar import blank_lines, for_each_slice
 from ...operators.beams.voxels import blank_voxels
 from .coverage import ray_weights
-from .scans import by_rows, checked_sinogram
+from .memory import backprojection_bytes, check_fits
+from .scans import by_rows, checked_sinogram, shaped_scan
 from .smearing import smear_on_lines, smear_on_voxels
 
 # Gains by frequency, in cycles per column.
@@ -55,10 +56,10 @@ def fbp(sinogram: ArrayLike, beam: Beam, *, window: str = "ramp") -> Array:
     >>> print(fbp(beam @ np.ones(64 * 64), beam)[16:48, 16:48].mean().round(2))
     1.0
     """
-    if not isinstance(beam, Beam):
-        raise TypeError(f"beam must be a ParallelBeam, FanBeam or ConeBeam, not {type(beam).__name__}")
     check_choice("window", window, WINDOWS)
-    scan = checked_sinogram(sinogram, beam)
+    scan = shaped_scan("the sinogram", sinogram, beam)
+    check_fits("this backprojection", backprojection_bytes(beam, working_dtype(scan.dtype)))
+    checked_sinogram(scan)
     volume = np.empty((1, *beam.domain_shape)[-3:], working_dtype(scan.dtype))
     ramp = _Ramp(scan, beam, window, volume.dtype)
     if isinstance(beam, ConeBeam):

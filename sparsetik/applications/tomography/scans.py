@@ -1,4 +1,6 @@
-"""Checks of the arrays that hold a scan."""
+"""The arrays that hold a scan, and their checks."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,6 +8,14 @@ from numpy.typing import ArrayLike
 from ...backend.vectors import Array
 from ...operators.base import check_finite
 from ...operators.beams import Beam
+
+
+class Scan(NamedTuple):
+    """Line integrals with their geometry, and perhaps their inverse variances. A ray of weight 0 may be NaN."""
+
+    beam: Beam
+    sinogram: Array
+    weights: Array | None = None
 
 
 def checked_scan(name: str, values: ArrayLike) -> Array:
@@ -19,14 +29,23 @@ def checked_scan(name: str, values: ArrayLike) -> Array:
     return scan
 
 
+def shaped_scan(name: str, values: ArrayLike, beam: Beam) -> Array:
+    """Real values, given flat or in the shape of the beam's scan, in that shape."""
+    if not isinstance(beam, Beam):
+        raise TypeError(
+            f"beam must be a ParallelBeam, FanBeam or ConeBeam, not {type(beam).__name__}; "
+            "sparsetik.solve takes any other projector"
+        )
+    scan = np.asarray(values)
+    if scan.shape not in (beam.range_shape, beam.shape[:1]):
+        axes = "angle, column" if len(beam.range_shape) == 2 else "angle, row, column"
+        raise ValueError(f"{name}'s shape is {scan.shape}, but the beam's ({axes}) is {beam.range_shape}")
+    return checked_scan(name, scan.reshape(beam.range_shape))
+
+
 def checked_sinogram(values: ArrayLike, beam: Beam | None = None) -> Array:
     """Finite line integrals, in the shape of the beam's scan if there is a beam."""
-    sinogram = np.asarray(values)
-    if beam is not None and sinogram.shape != beam.range_shape:
-        if sinogram.shape != beam.shape[:1]:
-            axes = "angle, column" if len(beam.range_shape) == 2 else "angle, row, column"
-            raise ValueError(f"the sinogram's shape is {sinogram.shape}, but the beam's ({axes}) is {beam.range_shape}")
-        sinogram = sinogram.reshape(beam.range_shape)
+    sinogram = np.asarray(values) if beam is None else shaped_scan("the sinogram", values, beam)
     check_finite("sinogram", checked_scan("the sinogram", sinogram), "; fill_dead_rays can bridge them")
     return sinogram
 
@@ -34,3 +53,23 @@ def checked_sinogram(values: ArrayLike, beam: Beam | None = None) -> Array:
 def by_rows(scan: Array) -> Array:
     """A view of the scan, indexed (row, angle, column) even if it has one row."""
     return scan[None] if scan.ndim == 2 else scan.swapaxes(0, 1)
+
+
+def spread_out(count: int, most: int) -> Array:
+    """Up to `most` evenly spaced indices below `count`, the first and the last included."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def some_views(beam: Beam, most: int) -> Array:
+    """Up to `most` views from all round the scan, in whatever order it was taken."""
+    return np.sort(np.argsort(beam.radians % (2 * np.pi))[spread_out(len(beam.radians), most)])
+
+
+def noise_level(sinogram: Array, weights: Array | None = None) -> float:
+    """The standard deviation of one weighted ray, from the roughness of a few views. 0 if none shows."""
+    views = spread_out(len(sinogram), 16)
+    bends = np.abs(np.diff(sinogram[views], 2))
+    if weights is not None:
+        middle = weights[views, ..., 1:-1]
+        bends = (bends * np.sqrt(middle))[middle > 0]
+    return float(1.4826 * np.median(bends) / np.sqrt(6)) if bends.size else 0.0

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array, dot
-from ..base import InPlaceOperator, checked_shape
+from ..base import InPlaceOperator, Operator, checked_shape
 from ..transforms import Transform
 from .geometry import Trusted, checked_angles, checked_length, checked_number
 from .planar import backproject_slice, for_each_slice, project_slice
 from .rays import Fan, bundles_by_turn
 from .stacked import GROUP, backproject_group, project_group
 from .symbol import plane_symbol
+from .weighted import WeightedBeam
 
 
 class Beam(InPlaceOperator):
@@ -169,7 +170,14 @@ class Beam(InPlaceOperator):
         if transform.shape != self.domain_shape:
             return None
         plane = plane_symbol(transform, self.radians, self.fan) * self._symbol_scale()
-        return np.broadcast_to(plane, self.domain_shape[:-2] + plane.shape)
+        return plane[None] if len(self.domain_shape) == 3 else plane
+
+    def magnitude(self) -> float:
+        """The norm of the column of a pixel that every view sees. Each adds 3/4 to its square, on average."""
+        return math.sqrt(0.75 * len(self.radians) / self.fan.pitch * self._symbol_scale())
+
+    def with_scaled_rows(self, factors: Array) -> Operator:
+        return WeightedBeam(self, factors)
 
     def _symbol_scale(self) -> float:
         return self.pixel_size**2

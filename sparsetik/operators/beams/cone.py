@@ -121,5 +121,9 @@ class ConeBeam(FanBeam):
     def cost(self) -> float:
         return 2 * super().cost() / min(self.elevation.pitch, 1)
 
+    def magnitude(self) -> float:
+        # Interpolation between slices takes a third off the square.
+        return super().magnitude() * math.sqrt(2 / 3)
+
     def _symbol_scale(self) -> float:
         return super()._symbol_scale() / self.elevation.pitch

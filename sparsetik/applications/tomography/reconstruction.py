@@ -1,0 +1,164 @@
+"""Regularised reconstruction from line integrals."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...backend.vectors import Array, working_dtype
+from ...operators.base import check_choice, check_finite
+from ...operators.beams import Beam
+from ...problem import inputs
+from ...problem.inputs import Request
+from ...problem.problem import Problem, summarise
+from ...problem.result import Outcome, Result, Status, worst
+from ...rules.catalogue import RULES, Rule
+from .dead_rays import bridged
+from .fbp import fbp
+from .memory import check_fits, kind_of_solve, solve_bytes
+from .outside import OUTSIDES, completed, overhangs, widened
+from .scans import Scan, noise_level, shaped_scan, some_views
+from .strength import TRIAL_ROWS, allowing_for_aliasing, trial_rows
+
+#: The tolerance of a solve that is wanted only for its λ.
+TRIAL_RTOL = 3e-2
+
+
+def reconstruct(
+    sinogram: Any,
+    beam: Beam,
+    lam: float | str = "auto",
+    *,
+    outside: str = "auto",
+    gamma: Any = None,
+    weights: Any = None,
+    prior: Any = None,
+    x0: Any = None,
+    rtol: float | None = None,
+    check_adjoint: bool = True,
+    seed: int = 0,
+    **options: Any,
+) -> Result:
+    """Reconstruct a slice or a volume: minimise ‖beam x − sinogram‖²_weights + λ² ‖∇x‖².
+
+    Parameters
+    ----------
+    sinogram : array
+        Line integrals, of shape ``beam.range_shape`` or flat. Masked rays are left out. `x` has the shape
+        ``beam.domain_shape``; it is float32 if the sinogram is, else float64.
+    beam : ParallelBeam, FanBeam or ConeBeam
+        The geometry. `solve` takes any other projector.
+    lam : float or str
+        λ or its rule, as in `solve`. In a scan of eight rows or more, the rule is tried on four typical ones;
+        `iterations`, `history` and a callback then see only the final solve.
+    outside : {"auto", "sample", "air", "ignore"}
+        What lies outside the grid and the detector's view. "sample" estimates it and takes it out of the
+        data, so that it leaves no bright rim. "air" adds rays of value 0 beyond the detector, which clears the
+        grid's corners and saves steps. "ignore" takes the data as they are. "auto" is "sample" if the sample
+        is seen not to fit the grid, and otherwise "ignore".
+    gamma : operator, optional
+        Γ; by default the `Gradient`, which couples the slices.
+    weights : array, optional
+        Inverse variances, shaped like the sinogram. A ray of weight 0 is left out, and may be NaN.
+    prior, x0 : float or array, optional
+        As in `solve`. The default start is the filtered backprojection.
+    rtol : float, optional
+        By default 1e-3.
+    check_adjoint, seed, **options
+        As in `solve`.
+
+    Raises
+    ------
+    MemoryError
+        At once, with the size needed, if the job cannot fit.
+
+    Examples
+    --------
+    >>> from sparsetik.operators.beams import ParallelBeam
+    >>> beam = ParallelBeam((64, 64), degrees=np.arange(0, 180, 2), detectors=92, pixel_size=0.1)
+    >>> square = np.pad(np.full((32, 32), 0.5), 16)
+    >>> print(reconstruct(beam @ square.ravel(), beam).x[24:40, 24:40].mean().round(2))
+    0.5
+    """
+    values = shaped_scan("the sinogram", sinogram, beam)
+    check_choice("outside", outside, OUTSIDES)
+    dtype = working_dtype(values.dtype)
+    request = inputs.checked_request(lam, dtype, beam.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
+    in_part = _is_chosen_in_part(request, beam, gamma, prior)
+    _check_memory(beam, dtype, request, in_part, weighted=weights is not None)
+    scan = _checked(Scan(beam, np.ascontiguousarray(values, dtype)), np.ma.getmask(sinogram), weights)
+    prior, x0 = (_on_grid(name, given, beam, dtype) for name, given in (("prior", prior), ("x0", x0)))
+    if outside == "auto":
+        outside = "sample" if overhangs(bridged(scan), beam) else "ignore"
+    if outside != "ignore":
+        _check_memory(widened(beam, outside)[0], dtype, request, in_part, weighted=weights is not None, copied=True)
+
+    settings = {"gamma": gamma, "check_adjoint": check_adjoint, "seed": seed}
+    verdict = Status.CONVERGED
+    if in_part:
+        trial = trial_rows(bridged(scan, some_views(beam, 16)), beam)
+        rows = (None if array is None else np.ascontiguousarray(array[:, trial.rows]) for array in scan[1:])
+        brief = replace(request, rtol=TRIAL_RTOL, callback=None)
+        _, lam, verdict, *_ = _solve(Scan(trial.beam, *rows), outside, brief, prior, None, settings)
+        verdict = verdict if verdict.converged else Status.UNRESOLVED
+        request = replace(request, lam=lam * trial.factor, noise=None)
+    outcome = _solve(scan, outside, request, prior, x0, settings)
+    outcome = outcome._replace(status=worst([outcome.status, verdict]))
+    return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
+
+
+def _is_chosen_in_part(request: Request, beam: Beam, gamma: Any, prior: Any) -> bool:
+    """Whether λ is open, and the problem is the same in every slice, so that a few can stand for all."""
+    uniform = all(np.ndim(value) == 0 for value in (prior, *(request.bounds or ())))
+    thick = len(beam.range_shape) == 3 and beam.range_shape[1] >= 2 * TRIAL_ROWS
+    return isinstance(request.lam, Rule) and isinstance(request.penalty, str) and gamma is None and uniform and thick
+
+
+def _check_memory(
+    beam: Beam, dtype: np.dtype, request: Request, in_part: bool, *, weighted: bool, copied: bool = False
+) -> None:
+    searching = isinstance(request.lam, Rule) and not in_part
+    kind = kind_of_solve(request.penalty, request.bounds, searching)
+    copies = copied * (1 + weighted) * dtype.itemsize * beam.shape[0]
+    advice = "; use a coarser grid or fewer slices (the ct command takes a parallel-beam scan in slabs)"
+    check_fits("this reconstruction", solve_bytes(beam, dtype, kind, weighted=weighted) + copies, advice)
+
+
+def _checked(scan: Scan, mask: Any, weights: Any) -> Scan:
+    """The scan with its weights, which are 0 where it is masked."""
+    beam, sinogram, _ = scan
+    columns = inputs.checked_weights(weights, beam.range_shape)
+    if columns is not None:
+        weights = shaped_scan("the weights", np.ascontiguousarray(columns.squeeze(), sinogram.dtype), beam)
+    if mask.any():
+        weights = np.where(mask.reshape(sinogram.shape), sinogram.dtype.type(0), 1 if weights is None else weights)
+    if not np.isfinite(sinogram).all():
+        counted = sinogram if weights is None else np.where(weights == 0, 0, sinogram)
+        check_finite("sinogram", counted, "; to leave a ray out, give it weight 0 or mask it")
+    return Scan(beam, sinogram, weights)
+
+
+def _on_grid(name: str, values: Any, beam: Beam, dtype: np.dtype) -> Array | None:
+    if values is None:
+        return None
+    array = inputs.numeric(name, values)
+    if array.shape not in ((), beam.domain_shape, beam.shape[1:]):
+        raise ValueError(f"{name} has shape {array.shape}, but the beam's grid is {beam.domain_shape}")
+    return array.astype(dtype, casting="same_kind", copy=False)
+
+
+def _solve(
+    scan: Scan, outside: str, request: Request, prior: Array | None, x0: Array | None, settings: dict[str, Any]
+) -> Outcome:
+    beam, sinogram, weights = whole = completed(scan, outside)
+    problem = Problem.on_grid(beam, weights=weights, **settings)
+    # In CT the best λ is never far below the balanced one, where each trial would take many steps.
+    request = replace(request, present=lambda x: x.reshape(beam.domain_shape), first_trials=(2, 1))
+    request.trial_rtols = 1e-2, 5e-2
+    if request.lam is RULES["auto"] and request.penalty == "l2" and settings["gamma"] is None:
+        request.lam = allowing_for_aliasing(scan, problem.system().lam_unit)
+        if outside == "sample":
+            # Fine detail outside the grid is left in the data, and would be taken for noise.
+            request.noise = request.noise or noise_level(bridged(scan), scan.weights) or None
+    start = fbp(bridged(whole), beam, window="hann") if x0 is None else x0
+    return problem.solve_each(sinogram, request, prior, start)[0]

@@ -1,0 +1,164 @@
+"""Reconstruct a CT scan, from raw counts to a volume of attenuation."""
+
+import re
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import sparsetik as st
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..applications.tomography.streaming import Stream
+    from ..operators.beams import Beam
+
+_TYPICAL_ROW = -1
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Name an entry or an array in a file as scan.nx:entry0001 or scan.mat:sinogram."
+    add = parser.add_argument
+    add("scan", metavar="SCAN", help="Data Exchange or NXtomo HDF5, a TIFF stack, a folder of frames, or .npy")
+    options.add_output(parser, "the volume: .tif, .h5 or .npy; a preview may be .png")
+    add(
+        "--preview", nargs="?", type=_row, const=_TYPICAL_ROW, metavar="ROW", help="one slice; by default a typical one"
+    )
+    add("--rows", type=_rows, metavar="FROM:TO", help="only these detector rows, from 0, the last left out")
+    add("--memory", type=_bytes, metavar="SIZE", help="the most memory to use, such as 800M or 16G")
+    add("--fbp", action="store_true", help="filtered backprojection alone: quicker, and noisier")
+
+    add = parser.add_argument_group("what the file may lack").add_argument
+    add("--flat", metavar="FILE", help="frames without the sample, or the counts in air as a number")
+    add("--dark", metavar="FILE", help="frames without the beam, or a number")
+    add("--line-integrals", action="store_true", help="the scan is already corrected, and its logarithm taken")
+    add("--keep-stripes", action="store_true", help="do not suppress the stripes that become rings")
+    add = parser.add_argument_group("angles").add_mutually_exclusive_group().add_argument
+    add("--degrees", metavar="ANGLES", help="0:180 (the end left out), 0..180 (the end included), or a file")
+    add("--radians", metavar="ANGLES", help="likewise")
+
+    add = parser.add_argument_group(
+        "geometry", "Lengths share one unit, and attenuation is per that unit."
+    ).add_argument
+    add("--center", type=float, metavar="COLUMN", help="the rotation axis's column, from 0 (default: found)")
+    add("--size", type=int, metavar="N", help="a slice's side in pixels (default: what the detector sees)")
+    add("--pixel-size", type=float, metavar="LENGTH", help="a pixel's side (default: the detector's, at the axis)")
+    add("--detector-spacing", type=float, metavar="LENGTH", help="the distance between detector pixels")
+    add("--source-distance", type=float, metavar="LENGTH", help="from the axis, for fan or cone beam")
+    add("--detector-distance", type=float, metavar="LENGTH", help="from the axis, likewise")
+    add("--center-row", type=float, metavar="ROW", help="the row in the plane of a cone's orbit (default: the middle)")
+    options.add_solver_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from ..applications.tomography.streaming import Stream
+    from ..applications.tomography.strength import trial_rows
+    from .scans import assembly, layouts, volumes
+
+    start = time.perf_counter()
+    _check_output(arguments)
+    keywords = options.solver_keywords(arguments)
+    with ExitStack() as open_files:
+        recording = layouts.open_recording(arguments.scan, open_files)
+        radians = assembly.angles(recording, arguments)
+        whole = assembly.raw_scan(recording, arguments, open_files)
+        rows = _chosen_rows(arguments, whole.shape[1])
+        if arguments.center_row is None:
+            arguments.center_row = (whole.shape[1] - 1) / 2
+        beam_for = partial(assembly.make_beam, radians, recording.spacing, arguments, whole.shape[2])
+
+        raw, center = whole.cropped(rows), arguments.center
+        beam = beam_for(rows, center)
+        survey = raw.survey(beam)
+        if center is None:
+            center = raw.find_center(beam, survey)
+            beam = beam_for(rows, center)
+        if arguments.preview is not None:
+            typical = trial_rows(survey, beam).rows
+            row = rows.start + (typical.start + typical.stop) // 2 if arguments.preview < 0 else arguments.preview
+            rows = slice(row, row + 1)
+            raw, beam = whole.cropped(rows), beam_for(rows, center)
+            survey = raw.survey(beam)
+
+        def tell(news: str) -> None:
+            if not arguments.quiet:
+                print(f"[{time.perf_counter() - start:.0f} s] {news}", file=sys.stderr, flush=True)
+
+        stream = Stream(raw, beam, survey, None if arguments.fbp else keywords, arguments.memory, tell)
+        in_millimetres = recording.spacing is not None and arguments.pixel_size is arguments.detector_spacing is None
+        unit = "mm" if in_millimetres else "pixel" if beam.pixel_size == 1 else "unit of length"
+        is_slice = arguments.preview is not None or recording.projections.flat_file
+        shape = beam.domain_shape[1:] if is_slice else beam.domain_shape
+        volumes.write_volume(arguments.output, stream, shape, _record(arguments, beam, rows, stream, unit))
+
+    remark = f"{' × '.join(map(str, shape))}, attenuation per {unit}"
+    if not arguments.quiet:
+        print(f"centre    {center:.2f} ({'found' if arguments.center is None else 'given'})")
+        print(f"rows      {rows.start} to {rows.stop - 1}, in {stream.slabs} slab{'s' * (stream.slabs > 1)}")
+        print(f"dead rays {stream.dead:,} of {beam.shape[0]:,}, left out")
+        print(f"outside   {'more of the sample, estimated' if stream.outside == 'sample' else 'air'}")
+    if (result := stream.summary()) is not None:
+        return options.report(arguments, result, time.perf_counter() - start, remark)
+    if not arguments.quiet:
+        print(f"wrote     {arguments.output} ({remark}, by filtered backprojection)")
+    return 0
+
+
+def _check_output(arguments: Namespace) -> None:
+    from .files import paths
+    from .scans import volumes
+
+    sources = [arguments.scan, arguments.flat, arguments.dark, arguments.degrees, arguments.radians]
+    paths.check_output(arguments.output, volumes.WRITABLE + (".png",) * (arguments.preview is not None), sources)
+    if paths.suffix(arguments.output) == ".npy":
+        paths.check_output(volumes.record_beside(arguments.output), [".json"], sources)
+
+
+def _chosen_rows(arguments: Namespace, count: int) -> slice:
+    first, last = arguments.rows or (0, None)
+    last = count if last is None else last
+    if not first < last <= count:
+        raise ValueError(f"--rows is {first}:{last}, but the detector's rows are 0:{count}")
+    if arguments.preview not in (None, _TYPICAL_ROW) and not first <= arguments.preview < last:
+        raise ValueError(f"--preview is row {arguments.preview}, but the rows are {first} to {last - 1}")
+    return slice(first, last)
+
+
+def _record(arguments: Namespace, beam: "Beam", rows: slice, stream: "Stream", unit: str) -> dict[str, Any]:
+    """What it takes to make the volume again."""
+    import numpy as np
+
+    settings = {"grid" if name == "shape" else name: value for name, value in beam.settings.items()}
+    return {
+        "software": f"sparsetik {st.__version__}",
+        "scan": arguments.scan.encode(errors="replace").decode(),
+        "rows": [rows.start, rows.stop],
+        "lam": stream.lam,
+        **stream.objective,
+        "stripes_suppressed": not arguments.keep_stripes,
+        "beam": type(beam).__name__,
+        **{name: np.asarray(value).tolist() for name, value in settings.items()},
+        "unit": unit,
+        "degrees": np.degrees(beam.radians).round(10).tolist(),
+    }
+
+
+def _row(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a row's number, counted from 0")
+    return int(text)
+
+
+def _rows(text: str) -> tuple[int, int | None]:
+    if not (match := re.fullmatch(r"(\d*):(\d*)", text)):
+        raise ArgumentTypeError(f"{text!r} is not a range such as 100:200")
+    return int(match[1] or 0), int(match[2]) if match[2] else None
+
+
+def _bytes(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([KMGT])(I?)B?", text.upper())):
+        raise ArgumentTypeError(f"{text!r} is not a size with a unit, such as 800M, 16GB or 16GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "KMGT".index(match[2])))

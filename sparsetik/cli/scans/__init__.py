@@ -1,0 +1,1 @@
+"""The files of the ct command: raw scans in, volumes out."""

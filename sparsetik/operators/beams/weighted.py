@@ -1,0 +1,64 @@
+"""A beam whose rays are weighted, without a second copy of the scan."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...backend.vectors import Array, combine, dot
+from ..base import InPlaceOperator
+from ..transforms import Transform
+
+if TYPE_CHECKING:
+    from .beam import Beam
+
+# Each part costs a pass over the volume, which takes as long as a few views.
+_LEAST_VIEWS, _MOST_PARTS, _LEAST_RAYS = 40, 6, 2**20
+
+
+class WeightedBeam(InPlaceOperator):
+    """diag(factors) A. A product that needs scratch takes the views a few at a time."""
+
+    def __init__(self, beam: "Beam", factors: Array) -> None:
+        super().__init__(beam.domain_shape, beam.range_shape)
+        self._beam, self._factors = beam, factors
+        self._mean_weight = dot(factors, factors) / factors.size
+        views = len(beam.radians)
+        count = max(1, min(views // _LEAST_VIEWS, _MOST_PARTS, factors.size // _LEAST_RAYS))
+        self._parts = [beam.replace(views=part) for part in np.array_split(np.arange(views), count)]
+
+    def _spans(self) -> Iterator[tuple["Beam", slice]]:
+        start = 0
+        for part in self._parts:
+            yield part, slice(start, start + part.shape[0])
+            start += part.shape[0]
+
+    def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        if not keep:
+            self._beam.apply(x, out, scale)
+            out *= self._factors
+            return dot(out, out)
+        square = 0.0
+        for part, span in self._spans():
+            rays = part.forward(x)
+            rays *= self._factors[span]
+            square += combine(out[span], rays, scale, keep)
+        return square
+
+    def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
+        for part, span in self._spans():
+            square = part.apply_adjoint(np.multiply(y[span], self._factors[span], dtype=y.dtype), out, scale, keep)
+            keep = 1.0
+        return square
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        """The symbol for the mean weight."""
+        symbol = self._beam.gram_symbol(transform)
+        return None if symbol is None else symbol * self._mean_weight
+
+    def cost(self) -> float:
+        return self._beam.cost()
+
+    def magnitude(self) -> float:
+        return self._beam.magnitude() * math.sqrt(self._mean_weight)
