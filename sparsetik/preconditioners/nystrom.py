@@ -1,6 +1,7 @@
 """The randomized Nyström preconditioner (Frangella, Tropp and Udell)."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,9 @@ from ..backend.vectors import Array, combine, safe_norm, working_dtype
 from ..krylov.convergence import Preconditioner
 from ..operators.base import Operator
 from ..operators.dense import DenseMatrix
+
+_BLOCK = 128  # Columns drawn at a time.
+_RESOLVED = 1e-12  # The least eigenvalue, relative to the greatest, that a Gram matrix of doubles resolves.
 
 
 class Nystrom:
@@ -35,51 +39,79 @@ class Nystrom:
         sketch = np.empty_like(test, order="F")
         for column, image in zip(test.T, sketch.T, strict=True):
             gram.apply(np.ascontiguousarray(column), image)
-        lift = _lift(sketch)
+        # This multiple of I is added to the operator, so that rounding leaves the core positive definite.
+        lift = math.sqrt(test.shape[1]) * float(np.finfo(dtype).eps) * max(map(safe_norm, sketch.T))
         for column, image in zip(test.T, sketch.T, strict=True):
             image += lift * column
-        core = test.conj().T @ sketch
+        core = (test.conj().T @ sketch).astype(np.promote_types(dtype, np.float64))
         del draws, test, column
-        self._diagonalise(sketch, core, lift)
-
-    @classmethod
-    def from_columns(cls, columns: Array, indices: Array) -> Self:
-        """The approximation from the operator's `columns` at distinct `indices`. They are overwritten."""
-        nystrom, lift = cls.__new__(cls), _lift(columns)
-        columns[indices, np.arange(indices.size)] += lift
-        nystrom._diagonalise(columns, columns[indices], lift)
-        return nystrom
-
-    def _diagonalise(self, sketch: Array, core: Array, lift: float) -> None:
-        """The eigenpairs of sketch core⁻¹ sketchᴴ, less `lift`."""
-        core = core.astype(np.promote_types(core.dtype, np.float64))
         squares, rotation = np.linalg.eigh((core + core.conj().T) / 2)
         basis, triangle = scipy.linalg.qr(sketch, mode="economic", overwrite_a=True, check_finite=False)
-        # An operator with more rounding error than the lift allows for can leave the core indefinite.
+        # An operator with more rounding error than the lift allows for can still leave the core indefinite.
         least = max(lift, -2 * squares[0], np.finfo(float).tiny)
         turn, values, _ = np.linalg.svd(triangle @ (rotation / np.sqrt(np.maximum(squares, least))))
         self.eigenvalues: Array = np.maximum(values**2 - lift, 0)
-        turn = turn.astype(basis.dtype)
-        for start in range(0, len(basis), 4096):  # In place, so that one tall matrix is held.
-            basis[start : start + 4096] = basis[start : start + 4096] @ turn
-        self.vectors: Array = basis
+        self.vectors: Array = _turned(basis, turn.astype(dtype))
+
+    @classmethod
+    def from_columns(
+        cls,
+        columns: Callable[[Array], Array],
+        diagonal: Array,
+        rank: int,
+        rng: np.random.Generator,
+        enough: float = 0.0,
+    ) -> Self:
+        """The approximation of a real matrix from some of its `columns`, given as rows in double precision.
+
+        They are drawn in proportion to the diagonal that is still unexplained (randomly pivoted Cholesky: Chen,
+        Epperly, Tropp and Webber), until there are `rank` or the trace that is left is below `enough`.
+        """
+        factor, used, left = np.zeros((min(rank, diagonal.size), diagonal.size)), 0, np.maximum(diagonal, 0)
+        negligible = _RESOLVED * left.max()
+        while used < len(factor) and left.sum() > enough and left.max() > negligible:
+            pivots = np.unique(rng.choice(left.size, min(_BLOCK, len(factor) - used), p=left / left.sum()))
+            block = columns(pivots)
+            block -= factor[:used, pivots].T @ factor[:used]
+            squares, rotation = np.linalg.eigh(block[:, pivots])
+            kept = squares > negligible
+            if not kept.any():
+                break
+            new = factor[used : used + np.count_nonzero(kept)]
+            np.matmul((rotation[:, kept] / np.sqrt(squares[kept])).T, block, out=new)
+            left, used = np.maximum(left - np.einsum("kn,kn->n", new, new), 0), used + len(new)
+        factor = factor[: max(used, 1)]
+        squares, rotation = (part[..., ::-1] for part in np.linalg.eigh(factor @ factor.T))
+        kept = squares >= _RESOLVED * squares[0]
+        nystrom = cls.__new__(cls)
+        nystrom.eigenvalues = squares[kept]
+        nystrom.vectors = _turned(factor.T, rotation[:, kept] / np.sqrt(squares[kept] if used else 1))
+        return nystrom
 
     def preconditioner(self, shift: float) -> Preconditioner:
-        """M ≈ (gram + shift I)⁻¹. Beyond the sketch, it takes every eigenvalue to be the least that is known."""
+        """M ≈ (gram + shift I)⁻¹. Beyond the sketch, it takes every eigenvalue to be the least that is known.
+
+        M takes a vector, or a flattened block of columns.
+        """
         # The leading gains are a small difference of large terms, which rounding must not turn negative.
         resolution = 100 * float(np.finfo(self.vectors.dtype).eps) * (self.eigenvalues[0] + shift)
         gains = 1 / np.maximum(self.eigenvalues + shift, resolution or 1.0)
         basis, excess = DenseMatrix(self.vectors), gains - gains[-1]
 
         def apply(x: Array) -> Array:
-            out = basis.forward((excess * basis.backward(x)).astype(x.dtype))
+            if x.size == basis.shape[0]:
+                out = basis.forward((excess * basis.backward(x)).astype(x.dtype))
+            else:
+                pulled = basis.rmatmat(x.reshape(basis.shape[0], -1))
+                out = basis.matmat(excess[:, None] * pulled).astype(x.dtype, copy=False).ravel()
             combine(out, x, float(gains[-1]), 1.0)
             return out
 
         return apply
 
 
-def _lift(sketch: Array) -> float:
-    """The multiple of I that is added to the operator, so that rounding leaves the core positive definite."""
-    greatest = max(map(safe_norm, sketch.T))
-    return math.sqrt(sketch.shape[1]) * float(np.finfo(sketch.dtype).eps) * greatest
+def _turned(basis: Array, turn: Array) -> Array:
+    """``basis @ turn`` in place, so that only one tall matrix is held."""
+    for start in range(0, len(basis), 2048):
+        basis[start : start + 2048, : turn.shape[1]] = basis[start : start + 2048] @ turn
+    return basis[:, : turn.shape[1]]

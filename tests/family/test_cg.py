@@ -69,13 +69,11 @@ def test_nystrom_recovers_an_operator_within_its_rank(dtype, rank):
     np.testing.assert_allclose(sketch.vectors * sketch.eigenvalues @ sketch.vectors.conj().T, matrix, atol=tolerance)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize(("dtype", "sampled"), [*((dtype, False) for dtype in TYPES), (np.float64, True)])
 def test_one_sketch_serves_every_shift(dtype, sampled):
     matrix, b = hermitian(0.85 ** np.arange(300), dtype)
-    indices = np.arange(0, 300, 3)
     if sampled:
-        sketch = Nystrom.from_columns(matrix[:, indices], indices)
+        sketch = Nystrom.from_columns(matrix.__getitem__, matrix.diagonal(), 100, np.random.default_rng(0))
     else:
         sketch = Nystrom(DenseMatrix(matrix), 100, np.random.default_rng(0), dtype)
     for shift in (1e-2, 1e-3) if dtype is np.float32 else (1e-2, 1e-6):

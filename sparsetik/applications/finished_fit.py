@@ -1,0 +1,142 @@
+"""Regularising a fit from its estimate and covariance alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from ..backend.vectors import Array, working_dtype
+from ..operators.base import Operator
+from ..operators.composed import Identity
+from ..operators.convert import as_operator
+from ..operators.metric import hermitian_root
+from ..problem.inputs import checked_lam, checked_square, floating_types, is_matrix
+from ..problem.problem import summarise
+from ..problem.result import History, Outcome, Result, Status
+from ..rules.catalogue import RULES, Rule, choose_or_fall_back
+from ..rules.choice import Choice, Verdict
+from ..spectral.spectrum import Measure, Spectrum
+from .lavrentyev import lavrentyev
+from .single import check_direct, finite_vector
+
+_MOST_DENSE = 2000  # Parameters up to which a sparse matrix or an operator is decomposed.
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegularisedFit(Result):
+    """A `Result` with x's `covariance`. Its `residual_norm` is x's distance from the estimate, in standard errors."""
+
+    covariance: Any = None
+
+
+def _choose(rule: Rule, values: Array, loads: Array, size: int, eps: float) -> Choice:
+    """The whitened problem's singular values are the reciprocals of `values`, and its noise level is 1."""
+    if rule.needs_residuals:
+        raise ValueError("this rule looks at the residuals of the data, which a finished fit no longer has")
+    counts = Measure(1 / values, np.ones(values.size)).with_node(np.inf, size - values.size)
+    spectrum = Spectrum(counts, Measure(1 / values, np.abs(loads / values) ** 2), 0.0, eps)
+    return choose_or_fall_back(
+        lambda rule, _: rule.choose(spectrum, None if rule.noise == "unused" else 1.0), rule, None
+    )
+
+
+def _decomposed(x: Array, rough: Array, V: Operator, gamma: Operator, lam: float | Rule, eps: float) -> RegularisedFit:
+    """With V = C Cᴴ, the new estimate is x + C z, where z minimises ‖z‖² + λ² ‖rough + Γ C z‖². V may be singular."""
+    check_direct(x.size * max(x.size, gamma.shape[0]), "give lam, and covariance as an operator")
+    covariance = V.to_dense()
+    errors = np.sqrt(np.abs(covariance.diagonal()))
+    # Through the correlations, so that the parameters' units do not matter.
+    divisors = np.where(errors > 0, errors, 1)
+    colouring = errors[:, None] * hermitian_root(covariance / divisors / divisors[:, None], "covariance")
+    u, values, vh = np.linalg.svd(gamma.to_dense() @ colouring, full_matrices=gamma.shape[0] < x.size)
+    rank = np.count_nonzero(values > 4 * np.finfo(float).eps * values[0])
+    values, loads, modes = values[:rank], (rough.conj() @ u[:, :rank]).conj(), colouring @ vh.conj().T
+    choice = _choose(lam, values, loads, x.size, eps) if isinstance(lam, Rule) else Choice(lam)
+    kept = (1 / np.hypot(1, choice.lam * values)) ** 2
+    z = -((choice.lam * values / np.hypot(1, choice.lam * values)) ** 2) * loads / values
+    x = (x + modes[:, :rank] @ z).astype(x.dtype)
+    modes[:, :rank] *= kept
+    distance = float(np.linalg.norm(z))
+    objective = distance**2 + (choice.lam * np.linalg.norm(rough + u[:, :rank] @ (values * z))) ** 2
+    status = Status.CONVERGED if choice.verdict is Verdict.FOUND else Status[choice.verdict.name]
+    only = Outcome(x, choice.lam, status, distance, History(*np.array([[choice.lam], [objective], [0.0]])), "direct")
+    result = summarise([only], x, only.lam, distance, only.history)
+    return RegularisedFit(**vars(result), covariance=(modes @ modes.conj().T).astype(x.dtype))
+
+
+def _matrix_free(
+    x: Array, rough: Array, V: Operator, gamma: Operator, lam: float, rtol: float | None
+) -> RegularisedFit:
+    """By Woodbury's identity B = I − V Γᴴ (I + λ² Γ V Γᴴ)⁻¹ λ² Γ, and that system is Lavrentyev's."""
+    inner = LinearOperator((gamma.shape[0],) * 2, lambda y: lam**2 * (gamma @ (V @ (gamma.H @ y))), dtype=x.dtype)
+
+    def pull(target: Array) -> Result:
+        return lavrentyev(inner, lam**2 * target, 1.0, method="cg", rtol=rtol, check_adjoint=False)
+
+    def spread(vector: Array) -> Array:
+        image = V @ np.ravel(vector)
+        image = image - V @ (gamma.H @ pull(gamma @ image).x)  # B V is Hermitian, so B V Bᴴ = B B V.
+        return image - V @ (gamma.H @ pull(gamma @ image).x)
+
+    result = pull(rough)
+    force = gamma.H @ result.x
+    shift = V @ force
+    fields = vars(result) | {"x": x - shift, "lam": lam, "residual_norm": math.sqrt(abs(np.vdot(force, shift)))}
+    fields["history"] = History(np.full(result.iterations, lam), result.history.objective, result.history.error)
+    return RegularisedFit(**fields, covariance=LinearOperator(V.shape, spread, spread, dtype=x.dtype))
+
+
+def regularise_fit(
+    estimate: Any,
+    covariance: Any,
+    lam: float | str = "auto",
+    *,
+    gamma: Any = None,
+    prior: Any = None,
+    rtol: float | None = None,
+) -> RegularisedFit:
+    """Regularise a finished least-squares fit x̂ with covariance V, as if the penalty had been part of it.
+
+    With B = (V⁻¹ + λ² ΓᴴΓ)⁻¹ V⁻¹, the new estimate is prior + B (x̂ − prior) and its covariance B V Bᴴ.
+    V is never inverted, so it may be singular.
+
+    Parameters
+    ----------
+    estimate : array, (n,)
+    covariance : array, sparse matrix or LinearOperator, (n, n)
+        Unless it is an array, one of more than 2,000 parameters is only multiplied by. `lam` must then be a
+        number, and the new covariance is a LinearOperator.
+    lam, gamma, prior, rtol
+        As in `solve`. A rule takes the noise level from V.
+
+    Returns
+    -------
+    Result
+        With `covariance` too. That is the spread of the new estimate, and leaves out its bias.
+
+    Examples
+    --------
+    >>> fit = regularise_fit([2.0, 4.0], np.diag([1.0, 3.0]), 1.0)
+    >>> fit.x.round(9), fit.covariance.diagonal().round(9)
+    (array([1., 1.]), array([0.25  , 0.1875]))
+    """
+    if np.ndim(estimate) != 1:
+        raise ValueError(f"estimate must be a vector, but its shape is {np.shape(estimate)}")
+    shape = np.shape(estimate)
+    V = checked_square("covariance", covariance, shape[0], True)
+    penalty = Identity(shape) if gamma is None else as_operator(gamma, "gamma", check_adjoint=True)
+    if penalty.shape[1] != shape[0]:
+        raise ValueError(f"gamma has shape {penalty.shape}, but the estimate has {shape[0]} entries")
+    dtype = working_dtype(*floating_types(estimate, covariance, gamma, prior) or [np.dtype(float)])
+    x, centre = (finite_vector(*named, shape, dtype) for named in (("estimate", estimate), ("prior", prior)))
+    assert x is not None
+    named = RULES.get(lam) if isinstance(lam, str) else None
+    checked = named or checked_lam(lam, None)[0]
+    rough = penalty.forward(x if centre is None else x - centre)
+    if not is_matrix(covariance) or x.size <= _MOST_DENSE:
+        return _decomposed(x, rough, V, penalty, checked, float(np.finfo(dtype).eps))
+    if isinstance(checked, Rule):
+        raise ValueError(f"a rule needs the covariance as an array, or at most {_MOST_DENSE} parameters; give lam")
+    return _matrix_free(x, rough, V, penalty, checked, rtol)

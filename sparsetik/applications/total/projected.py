@@ -1,0 +1,71 @@
+"""Total least squares for large problems: the global minimum in a subspace that grows towards the true one."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from ...backend.vectors import Array, dot, norm
+from ...krylov.cg import IndefiniteError, cg
+from ...krylov.convergence import Gauge
+from ...problem.system import System
+from .optimum import UNATTAINED
+from .pencil import Point, SmallProblem
+
+_MOST_VECTORS, _KEPT = 30, 4
+_INNER_RTOL, _INNER_STEPS = 0.1, 300
+
+
+def _smoothed(system: System, mu: float, vector: Array) -> Array:
+    """Roughly (AᴴA + mu ΓᴴΓ)⁻¹ vector. Its accuracy affects only the number of steps."""
+    built = system.preconditioners.first(math.sqrt(mu))
+    gauge = Gauge(_INNER_RTOL, vector.dtype, 0.0, True)
+    steps = cg(system.A.gram(), vector, gauge, None, built and built.apply, shift=mu, penalty=system.penalty)
+    try:
+        *_, last = islice(steps, _INNER_STEPS)
+    except IndefiniteError:
+        raise ValueError(UNATTAINED) from None
+    return last.x
+
+
+def _extended(basis: list[Array], vectors: list[Array]) -> list[Array]:
+    """An orthonormal basis with whatever is new in `vectors`."""
+    for vector in vectors:
+        length = norm(vector)
+        for known in 2 * basis:
+            vector = vector - np.vdot(known, vector) * known
+        if norm(vector) > 1e-10 * length:
+            basis = [*basis, vector / norm(vector)]
+    return basis
+
+
+def projected_points(
+    system: System, data: Array, spread: Array, lam: float, minimise: Callable[[SmallProblem], Point]
+) -> Iterator[tuple[Point, float]]:
+    """Ever better points, with estimates of their relative error. T is diag(spread²), and `lam` a first guess.
+
+    Each step adds the correction that the conditions for a minimum call for, and one towards the direction
+    in which the curvature is least. That one finds the minima that a Krylov space of the data would miss.
+    """
+    A, gamma = system.A, system.gamma
+    noise = np.random.default_rng((system.seed, 5)).standard_normal(A.shape[1]).astype(data.dtype)
+    basis = _extended([], [_smoothed(system, lam**2, vector) for vector in (A.backward(data), spread * noise)])
+    recent = [np.zeros_like(noise)]
+    while True:
+        vectors = np.transpose(basis)
+        images = np.transpose([*map(A.forward, basis), data])
+        point = minimise(SmallProblem(images, np.transpose([*map(gamma.forward, basis)]), spread[:, None] * vectors))
+        x, mode, (_, mu, theta, _, kappa) = vectors @ point.x, vectors @ point.mode, point
+        gradient = A.backward(data - A.forward(x)) - mu * system.penalty.forward(x) + theta * spread**2 * x
+        misfit = spread**2 * mode / kappa - A.backward(A.forward(mode)) - mu * system.penalty.forward(mode)
+        correction, turn = _smoothed(system, mu, gradient), _smoothed(system, mu, misfit)
+        doubt, gap = math.sqrt(abs(dot(turn, misfit))), 1 - theta * kappa
+        change = norm(x - recent[-1]) if gap > 1e-6 else 0.0  # With no gap, x's mirror image is a minimum too.
+        error = max(change, norm(correction) / min(max(gap, 1e-3), 1)) / (norm(x) or 1)
+        # Until the least curvature is known to be positive, the point may be a saddle.
+        yield point._replace(x=x), error if doubt * theta * kappa < gap else max(error, doubt**2)
+        recent = [*recent[-_KEPT:], x]
+        basis = _extended(
+            basis if len(basis) < _MOST_VECTORS else _extended([], [*recent[::-1], mode]), [correction, turn]
+        )

@@ -1,0 +1,207 @@
+"""Filter factors, and the truncated SVD and GSVD."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend.vectors import Array, safe_norm
+from ..krylov.convergence import Step
+from ..operators.base import Operator, check_choice
+from ..problem import costs
+from ..problem.column import Column, Solution
+from ..problem.inputs import Request, checked_number, checked_request
+from ..problem.problem import Problem
+from ..problem.result import Result, Status
+from ..problem.system import System
+from ..rules.catalogue import Rule
+from ..rules.choice import Choice, Verdict
+from ..rules.truncation import RANK_RULES, choose_cut
+from ..spectral import spectrum as spectra
+from ..spectral.dense import Basis, Decomposition
+from ..spectral.randomized import sketched_svd
+from .single import check_direct, one_column, refuse_full_precision, result_of
+
+_FIRST_RANK, _MOST_RANK, _SKETCH_ENTRIES = 24, 768, 2**27
+_MOST_ROUNDS = 7
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TruncatedResult(Result):
+    """A `Result` with the `rank` that was kept. Its `lam` is the least singular value among those."""
+
+    rank: int = 0
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("λ =", f"rank = {self.rank}, λ =", 1)
+
+
+class FilterFactors(NamedTuple):
+    """The nonzero (generalised) singular values, descending and infinite in Γ's null space, and their factors."""
+
+    singular_values: Array
+    factors: Array
+
+
+def _decomposition(system: System) -> Decomposition:
+    check_direct(costs.entries(system), 'only truncation with no gamma and method="auto" does without one')
+    assert isinstance(system.decomposition, Decomposition)
+    return system.decomposition
+
+
+def filter_factors(A: Any, lam: float, *, gamma: Any = None, weights: Any = None) -> FilterFactors:
+    """The share σ² / (σ² + λ²) of each component of the least-squares solution that regularisation keeps.
+
+    These are the Wiener filter's factors, and their sum is the number of degrees of freedom. The parameters
+    are as in `solve`, but `lam` is a number.
+
+    Examples
+    --------
+    >>> filter_factors(np.diag([2.0, 1.0]), 1.0).factors.round(9)
+    array([0.8, 0.5])
+    """
+    refuse_full_precision(weights)
+    lam, system = checked_number("lam", lam), Problem(A, gamma=gamma, weights=weights).system()
+    values = _decomposition(system).basis.nodes * system.lam_unit
+    return FilterFactors(values, spectra.filter_factors(values, lam))
+
+
+def rank_request(rank: Any, problem: Problem, dtype: np.dtype[Any], method: str, **options: Any) -> Request:
+    """The checked options of a truncation."""
+    check_choice("method", method, ("auto", "direct", "randomized"))
+    if isinstance(rank, str):
+        check_choice("rank, if not an integer,", rank, RANK_RULES)
+    elif not isinstance(rank, Integral) or not 0 <= int(rank) <= min(problem.A.shape):
+        raise ValueError(f"rank must be a rule's name or an integer from 0 to {min(problem.A.shape)}, not {rank!r}")
+    if method == "randomized" and problem.gamma is not None:
+        raise ValueError('method="randomized" takes no gamma: the generalised SVD is computed only in full')
+    return checked_request(rank, dtype, problem.A.shape[1], **options)
+
+
+def is_direct(system: System, rank: Any, method: str) -> bool:
+    """Whether to decompose in full, which is best if it costs no more than a few rounds of sketching."""
+    if method != "auto" or not system.plain:
+        return method != "randomized"
+    return costs.direct_steps(system, True) <= 30 * (2 * (_MOST_RANK if isinstance(rank, str) else rank) + 10)
+
+
+def _sketch(operator: Operator, rank: int, passes: int, column: Column) -> Basis:
+    rng, width = np.random.default_rng(column.system.seed), min(2 * rank + 10, *operator.shape)
+    u, values, vh = sketched_svd(operator, rank, width, passes, column.data.dtype, rng)
+    resolved = np.count_nonzero(values > 10 * np.finfo(values.dtype).eps * values.max(initial=0))
+    return Basis.of_svd(u, values, vh).truncated(resolved)
+
+
+def by_sketching(
+    operator: Operator, rank: int, solve: Callable[[Basis], Array], column: Column, rtol: float
+) -> tuple[Basis, Solution]:
+    """Double the power iterations of a randomized SVD until what `solve` makes of it stops changing."""
+    column.monitor.limit, x = _MOST_ROUNDS, np.zeros(column.system.A.shape[1], column.data.dtype)
+    passes, reachable = 1, 100 * float(np.finfo(x.dtype).eps)
+    while True:
+        basis, previous, passes = _sketch(operator, rank, passes, column), x, 2 * passes
+        x = np.ascontiguousarray(solve(basis), x.dtype)
+        error = safe_norm(x - previous) / (safe_norm(x) or 1)
+        step = Step(x, column.system.residual_norm(x, column.data) ** 2, error, error <= max(rtol, reachable))
+        if column.monitor.record(least_kept(basis), step.objective, error, x.view) or step.final:
+            return basis, column.conclude(step, rtol, "randomized SVD")
+
+
+def in_full(basis: Basis, x: Array, column: Column) -> Solution:
+    """The solution that a full decomposition gave."""
+    x = np.ascontiguousarray(x, column.data.dtype)
+    column.monitor.record(least_kept(basis), column.system.residual_norm(x, column.data) ** 2, 0.0, x.view)
+    return Solution(x, Status.CONVERGED, "direct")
+
+
+def least_kept(basis: Basis) -> float:
+    return float(basis.nodes.min(initial=math.inf))
+
+
+def _rank_by_rule(
+    basis: Basis, column: Column, rule: Rule, noise: float | None, condition: float
+) -> tuple[int, Choice]:
+    count, eps = column.system.count, float(np.finfo(column.data.dtype).eps)
+    counts = basis.counts(count)
+    spectrum = spectra.Spectrum(
+        counts, basis.energies(column.data, count), 1e-13 * counts.greatest(), eps, condition=condition
+    )
+    choice = choose_cut(spectrum, rule, noise)
+    return int(np.count_nonzero(np.isfinite(basis.nodes) & (basis.nodes >= choice.lam))), choice
+
+
+def choose_rank(column: Column, rule: Rule, noise: float | None, direct: bool) -> tuple[int, Verdict]:
+    """The rule's rank. A sketch grows until it reaches well below the cut."""
+    system = column.system
+    if direct:
+        whole = _decomposition(system)
+        rank, choice = _rank_by_rule(whole.basis, column, rule, noise, whole.condition)
+        return rank, choice.verdict
+    size, most = _FIRST_RANK, min(_MOST_RANK, max(_SKETCH_ENTRIES // (2 * max(system.A.shape)), _FIRST_RANK))
+    while True:
+        basis = _sketch(system.A, min(size, *system.A.shape), 1, column)
+        rank, choice = _rank_by_rule(basis, column, rule, noise, math.inf)
+        if basis.cosines.size < size:
+            return rank, choice.verdict
+        if least_kept(basis) < min(choice.lam / 3, basis.cosines[0] / 30):
+            return rank, choice.verdict
+        if 2 * size > most:
+            return size if choice.verdict is Verdict.NO_SIGNAL else rank, Verdict.UNRESOLVED
+        size *= 2
+
+
+def truncated_svd(
+    A: Any,
+    b: Any,
+    rank: int | str = "auto",
+    *,
+    gamma: Any = None,
+    weights: Any = None,
+    prior: Any = None,
+    noise: float | None = None,
+    method: str = "auto",
+    rtol: float | None = None,
+    check_adjoint: bool = True,
+    seed: int = 0,
+) -> TruncatedResult:
+    """The least-squares solution within the `rank` leading singular vectors, or generalised ones given `gamma`.
+
+    Parameters
+    ----------
+    A, b, gamma, weights, prior, noise, rtol, check_adjoint, seed
+        As in `solve`, but b is one vector.
+    rank : int or a rule's name
+        Γ's null space is always kept, and not counted. Singular values at rounding level never are.
+    method : {"auto", "direct", "randomized"}
+        "randomized" needs only products with A, and suits singular values that fall quickly. It takes no `gamma`.
+
+    Returns
+    -------
+    Result
+        With `rank` too. Its `lam` is the least singular value that was kept.
+
+    Examples
+    --------
+    >>> truncated_svd(np.diag([1.0, 1e-9]), [2.0, 1e-3], 1).x
+    array([2., 0.])
+    """
+    refuse_full_precision(weights)
+    problem = Problem(A, gamma=gamma, weights=weights, check_adjoint=check_adjoint, seed=seed)
+    request = rank_request(rank, problem, problem.dtype(b, prior), method, noise=noise, rtol=rtol)
+    with one_column(problem, b, request, prior) as group:
+        (column,), verdict = group.columns, Verdict.FOUND
+        system, direct = column.system, is_direct(column.system, rank, method)
+        if isinstance(request.lam, Rule):
+            rank, verdict = choose_rank(column, request.lam, noise and noise / group.residual_unit, direct)
+        if direct:
+            basis = _decomposition(system).basis.truncated(int(rank))
+            solution = in_full(basis, basis.solve(column.data, 0), column)
+        else:
+            basis, solution = by_sketching(
+                system.A, int(rank), lambda it: it.solve(column.data, 0), column, request.rtol
+            )
+        result = result_of(group, least_kept(basis) * system.lam_unit, solution, verdict)
+    return TruncatedResult(**vars(result), rank=int(np.count_nonzero(basis.sines)))

@@ -1,0 +1,58 @@
+"""The package's rules for λ, as regression uses them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..operators.warn import warn
+from ..problem.result import LambdaWarning, Status
+from ..rules.catalogue import RULES, Rule
+from ..rules.choice import Choice, Verdict
+from ..rules.leave_one_out import Smoother, leave_one_out
+from ..rules.plug_in import plug_in
+from ..spectral.spectrum import Spectrum
+
+
+def regression_rule(name: str, repeats: float = 0.0) -> Rule:
+    """The rule `name`, for data with `repeats` more observations than the spectrum counts.
+
+    For prediction, no penalty and no model are both fair answers, so an end of the range needs no fallback.
+    """
+    rule = RULES["gcv" if name == "auto" else name]
+
+    def criterion(spectrum: Spectrum, noise: float | None) -> Choice:
+        spectrum = replace(spectrum, counts=spectrum.counts.with_node(0, repeats))
+        choice = rule.criterion(spectrum, noise)
+        if choice.verdict is not Verdict.NO_OPTIMUM:
+            return choice
+        low, high = spectrum.limits
+        if not 3 * low < choice.lam < high / 3:
+            return Choice(choice.lam, Verdict.NO_SIGNAL if choice.lam > spectrum.extent[1] else Verdict.NO_NOISE)
+        # With many more data than features the minimum is shallow, but no less true.
+        return rule.criterion(replace(spectrum, steps=choice.lam * np.geomspace(0.7, 1.4, 141)), noise)
+
+    return rule._replace(criterion=criterion, takes_estimates=False)
+
+
+def exact_choices(name: str, smoother: Smoother) -> list[Choice]:
+    """Each target's λ, from a full decomposition."""
+    if name in ("auto", "loo"):
+        return leave_one_out(smoother)
+    spectra = [smoother.spectrum(column) for column in range(smoother.outside.shape[1])]
+    if name == "plugin":
+        return [Rule(plug_in).choose(spectrum, None) for spectrum in spectra]
+    # With many precise data, the best λ lies far below the least singular value. An empty node widens the search.
+    widened = (replace(item, counts=item.counts.with_node(item.extent[0] / 100, 0)) for item in spectra)
+    return [regression_rule(name).choose(spectrum, None) for spectrum in widened]
+
+
+def alphas_and_statuses(choices: list[Choice]) -> tuple[Array, list[Status]]:
+    statuses = [Status.CONVERGED if verdict is Verdict.FOUND else Status[verdict.name] for _, verdict, *_ in choices]
+    return np.array([choice.lam**2 for choice in choices]), statuses
+
+
+def warn_if_unresolved(statuses: list[Status]) -> None:
+    if any(status is Status.UNRESOLVED or not status.converged for status in statuses):
+        advice = "scale the features alike, or give alpha"
+        warn(f"the search ran out of steps, so alpha is the least it resolved, not an optimum; {advice}", LambdaWarning)

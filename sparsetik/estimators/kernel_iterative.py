@@ -1,0 +1,135 @@
+"""Kernel ridge regression by conjugate gradients under a Nyström preconditioner."""
+
+import math
+from itertools import islice
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..krylov.cg import cg
+from ..krylov.convergence import Gauge
+from ..preconditioners.nystrom import Nystrom
+from ..problem.result import Status
+from ..rules.choice import Choice, Verdict
+from ..spectral.probes import Probes
+from ..spectral.spectrum import Measure, Spectrum, total
+from .alphas import regression_rule
+from .kernel_matrix import KernelMatrix
+from .samples import Samples
+
+_MOST_STEPS = 1000
+_LEAST_RANK, _MOST_RANK, _SAMPLES_PER_RANK = 200, 2000, 14
+_PROBES = 4
+_RATIO = 3.0  # Between neighbouring trial values of α.
+_TRIAL_RTOL = 1e-2
+_LEAST_ALPHA = 1e-11  # Relative to the greatest eigenvalue.
+
+
+class _Subspace:
+    """The span of one right-hand side and of its solutions at the trial values of α."""
+
+    def __init__(self, data: Array, image: Array) -> None:
+        self._data, self._basis, self._images = data, np.zeros((data.size, 0)), np.zeros((data.size, 0))
+        self._squares, self._loads = np.zeros(0), np.zeros(0)
+        self.add(data, image)
+
+    def add(self, vector: Array, image: Array) -> None:
+        length = np.linalg.norm(vector)
+        for _ in range(2):
+            overlaps = vector @ self._basis
+            vector, image = vector - self._basis @ overlaps, image - self._images @ overlaps
+        if (left := np.linalg.norm(vector)) > 1e-6 * length:
+            basis, images = np.column_stack([self._basis, vector / left]), np.column_stack([self._images, image / left])
+            squares, rotation = np.linalg.eigh(basis.T @ images)
+            self._basis, self._images, self._squares = basis @ rotation, images @ rotation, np.maximum(squares, 0)
+            self._loads = self._data @ self._basis
+
+    def measure(self) -> Measure:
+        return Measure(np.sqrt(self._squares), self._loads**2)
+
+    def solution(self, alpha: float) -> Array:
+        return self._basis @ (self._loads / (self._squares + alpha))
+
+
+class KernelIteration:
+    """One Nyström approximation, for any α down to about `least_alpha`."""
+
+    def __init__(self, matrix: KernelMatrix, samples: Samples, least_alpha: float, seed: int) -> None:
+        self._matrix, self._samples, self._seed = matrix, samples, seed
+        rank = min(max(matrix.shape[0] // _SAMPLES_PER_RANK, _LEAST_RANK), _MOST_RANK)
+        rng = np.random.default_rng(seed)
+        self._nystrom = Nystrom.from_columns(matrix.rows, matrix.diagonal(), rank, rng, enough=30 * least_alpha)
+        self._subspaces: list[_Subspace] = []
+
+    def _run(self, block: Array, alpha: float, rtol: float, start: Array | None) -> tuple[Array, Status]:
+        """Solve for all the columns as one vector. They are scaled alike, so that the tolerance serves each."""
+        norms = np.linalg.norm(block, axis=0)
+        norms[norms == 0] = 1
+        gauge, preconditioner = Gauge(rtol, block.dtype, 0.0, True), self._nystrom.preconditioner(alpha)
+        start = None if start is None else (start / norms).ravel()
+        *_, step = islice(
+            cg(self._matrix, (block / norms).ravel(), gauge, start, preconditioner, shift=alpha), _MOST_STEPS
+        )
+        short = Status.ILL_CONDITIONED if step.final else Status.MAXITER
+        return step.x.reshape(block.shape) * norms, Status.CONVERGED if step.error <= max(rtol, 1e-6) else short
+
+    def solve(self, alphas: Array, rtol: float) -> tuple[Array, list[Status]]:
+        """The dual coefficients, with a column for each target."""
+        duals, statuses = np.empty_like(self._samples.targets), []
+        for alpha in np.unique(alphas):
+            columns = np.flatnonzero(alphas == alpha)
+            start = np.transpose([self._subspaces[i].solution(alpha) for i in columns]) if self._subspaces else None
+            duals[:, columns], status = self._run(self._samples.targets[:, columns], alpha, rtol, start)
+            statuses.append(status)
+        return duals, statuses
+
+    def _choices(self, rule: str, counts: Measure, energies: list[Measure]) -> list[Choice]:
+        floor = math.sqrt(_LEAST_ALPHA * self._nystrom.eigenvalues[0])
+        choose = regression_rule(rule, self._samples.count - counts.weights.sum()).choose
+        # An empty node keeps the search open below the least eigenvalue that has been met.
+        return [
+            choose(Spectrum(counts.with_node(floor, 0), item, floor, 1e-16, coarse=True), None) for item in energies
+        ]
+
+    def _guess(self, rule: str) -> list[Choice]:
+        """The choices if the approximation were the matrix."""
+        values, targets = np.sqrt(self._nystrom.eigenvalues), self._samples.targets
+        squares = (self._nystrom.vectors.T @ targets) ** 2
+        rest = np.maximum(np.sum(targets**2, axis=0) - squares.sum(axis=0), 0)
+        energies = [
+            Measure(values, inside).with_node(0, outside) for inside, outside in zip(squares.T, rest, strict=True)
+        ]
+        return self._choices(rule, Measure(values, np.ones(values.size)), energies)
+
+    def search(self, rule: str) -> list[Choice]:
+        """Each target's λ, from solutions for the targets and for random probes at trial values on both sides."""
+        matrix, targets, greatest = self._matrix, self._samples.targets, self._nystrom.eigenvalues[0]
+        choices, count = self._guess(rule), targets.shape[1]
+        if not greatest or not targets.any():
+            return choices
+        probes = Probes(len(targets), None, targets.dtype, self._seed, None)
+        drawn = matrix.projected(np.transpose([probes[index] for index in range(_PROBES)]))
+        drawn *= math.sqrt(len(targets) - self._samples.has_intercept) / np.linalg.norm(drawn, axis=0)
+        block = np.hstack([targets, drawn])
+        self._subspaces = list(map(_Subspace, block.T, matrix.forward(block).reshape(block.shape).T))
+        lowest, done = math.ceil(math.log(_LEAST_ALPHA, _RATIO)), set[int]()
+        # Small trial values cost the most steps, so the search starts where the preconditioner is still good.
+        first = round(math.log(max(self._nystrom.eigenvalues[-1] / greatest, _LEAST_ALPHA), _RATIO))
+        while True:
+            places = (min(max(math.log(choice.lam**2 / greatest, _RATIO), lowest), 3) for choice in choices)
+            wanted = {max(round(place) + side, lowest) for place in places for side in (-1, 0, 1)} - done
+            if not wanted:
+                return choices
+            power = max(*wanted, min(done) - 2 if done else first)
+            alpha = greatest * _RATIO**power
+            start = np.transpose([subspace.solution(alpha) for subspace in self._subspaces]) if done else None
+            solutions, status = self._run(block, alpha, _TRIAL_RTOL, start)
+            if not status.converged:
+                least = math.sqrt(greatest * _RATIO ** min(done, default=power))
+                return [choice if choice.lam >= least else Choice(least, Verdict.UNRESOLVED) for choice in choices]
+            done.add(power)
+            images = matrix.forward(solutions).reshape(block.shape)
+            for subspace, solution, image in zip(self._subspaces, solutions.T, images.T, strict=True):
+                subspace.add(solution, image)
+            measures = [subspace.measure() for subspace in self._subspaces]
+            choices = self._choices(rule, total(measures[count:]).times(1 / _PROBES), measures[:count])

@@ -1,0 +1,122 @@
+"""Products with a kernel matrix, computed a cache-sized tile at a time and never stored."""
+
+import threading
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..backend.threads import run_parts, threads_for
+from ..backend.vectors import Array
+from ..operators.base import Operator
+from .kernels import Kernel
+from .samples import Samples
+
+_TILE = 320
+_controller = cache(ThreadpoolController)
+# BLAS's thread limit is the whole process's, so two fits must not set and restore it crosswise.
+_limiting = threading.Lock()
+
+
+def _spans(size: int) -> list[slice]:
+    return [slice(start, start + _TILE) for start in range(0, size, _TILE)]
+
+
+def _in_threads(kernel: Kernel, task: Callable[[list[Any]], Any], jobs: list[Any], entries: int) -> list[Any]:
+    """Deal the jobs out to the threads, and return what `task` makes of each hand."""
+    count = min(threads_for(entries / 4), len(jobs)) if kernel.is_reentrant else 1
+    if count == 1:
+        return [task(jobs)]
+    with _limiting, _controller().limit(limits=1, user_api="blas"):
+        return run_parts(task, [jobs[first::count] for first in range(count)])
+
+
+def cross_product(kernel: Kernel, left: Any, right: Any, block: Array) -> Array:
+    """K(left, right) × block."""
+    out = np.zeros((left.shape[0], *block.shape[1:]))
+    pieces = [(right[span], block[span]) for span in _spans(right.shape[0])]
+
+    def task(spans: list[slice]) -> None:
+        for span in spans:
+            strip = left[span]
+            out[span] = sum(kernel.block(strip, samples) @ weights for samples, weights in pieces)
+
+    _in_threads(kernel, task, _spans(len(out)), left.shape[0] * right.shape[0])
+    return out
+
+
+class KernelMatrix(Operator):
+    """P S K S P, where S holds the weights' roots and P projects out the intercept's direction.
+
+    As an operator it takes a flattened block of columns, so that all share each evaluation of the kernel.
+    """
+
+    def __init__(self, kernel: Kernel, samples: Samples) -> None:
+        super().__init__(samples.roots.shape, samples.roots.shape, np.float64)
+        self._kernel, self._roots, self._level = kernel, samples.roots, samples.level
+        self._left, self.right = kernel.sides(samples.X)
+        self._tiles = [(span, self._left[span], self.right[span]) for span in _spans(self.shape[0])]
+
+    def _weighted(self, block: Array) -> Array:
+        """S K S × block. Each tile below the diagonal serves its mirror image too."""
+        block = self._roots[:, None] * block
+
+        def task(pairs: list[tuple[int, int]]) -> Array:
+            out = np.zeros_like(block)
+            for row, column in pairs:
+                (rows, left, _), (columns, _, right) = self._tiles[row], self._tiles[column]
+                tile = self._kernel.block(left, right)
+                out[rows] += tile @ block[columns]
+                if row != column:
+                    out[columns] += tile.T @ block[rows]
+            return out
+
+        pairs = [(row, column) for row in range(len(self._tiles)) for column in range(row + 1)]
+        return self._roots[:, None] * sum(_in_threads(self._kernel, task, pairs, len(block) ** 2 // 2))
+
+    def projected(self, block: Array) -> Array:
+        return block - np.outer(self._level, self._level @ block)
+
+    def forward(self, x: Array) -> Array:
+        return self.projected(self._weighted(self.projected(x.reshape(self.shape[0], -1)))).ravel()
+
+    def backward(self, y: Array) -> Array:
+        return self.forward(y)
+
+    @cached_property
+    def level_image(self) -> Array:
+        """S K S times the intercept's direction."""
+        return self._weighted(self._level[:, None])[:, 0] if self._level.any() else self._level
+
+    @cached_property
+    def _cross_term(self) -> Array:
+        """The g for which this matrix is S K S less g levelᵀ and its transpose."""
+        return self.level_image - self._level @ self.level_image / 2 * self._level
+
+    def rows(self, indices: Array | slice) -> Array:
+        left, roots = self._left[indices], self._roots[indices, None]
+        offsets = np.column_stack([self._level[indices], self._cross_term[indices]])
+        out = np.empty((len(roots), self.shape[0]))
+
+        def task(tiles: list[tuple[slice, Any, Any]]) -> None:
+            for span, _, right in tiles:
+                out[:, span] = roots * self._kernel.block(left, right) * self._roots[span]
+                out[:, span] -= offsets @ [self._cross_term[span], self._level[span]]
+
+        _in_threads(self._kernel, task, self._tiles, out.size)
+        return out
+
+    def diagonal(self) -> Array:
+        """The diagonal. The tiles along it also show whether the kernel is symmetric."""
+        parts = []
+        for _, left, right in self._tiles:
+            tile = self._kernel.block(left, right)
+            if np.abs(tile - tile.T).max() > 1e-5 * np.abs(tile).max():
+                raise ValueError("the kernel is not symmetric: k(x, y) differs from k(y, x)")
+            parts.append(tile.diagonal().copy())
+        diagonal = self._roots**2 * np.concatenate(parts)
+        if not np.isfinite(diagonal).all():
+            raise ValueError("the kernel overflows; scale the features, or lower gamma or degree")
+        return diagonal - 2 * self._cross_term * self._level

@@ -1,0 +1,170 @@
+"""Kernel functions, arranged so that a block of values costs one matrix product and one pass."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.special
+from scipy.spatial.distance import cdist
+
+from ..backend.vectors import Array
+from ..operators.base import check_choice, check_finite
+from ..problem.inputs import checked_number
+from .samples import Samples
+
+_PARAMETERS = {
+    "gaussian": ("gamma",),
+    "matern": ("gamma", "nu"),
+    "polynomial": ("gamma", "degree", "coef0"),
+    "linear": (),
+}
+_ALIASES = {"rbf": "gaussian", "poly": "polynomial"}
+# Beyond this squared distance from the centre, in length scales, expanding ‖x − y‖² cancels too many digits.
+_FARTHEST_EXPANDED = 1e4
+_GREATEST_NU = 50
+
+
+def _inner_products(left: Any, right: Any) -> Array:
+    products = left @ right.T
+    return products.toarray() if scipy.sparse.issparse(products) else products
+
+
+class Kernel:
+    """k(x, y). `sides` prepares samples, once, to be `block`'s left and right arguments."""
+
+    #: Whether blocks may be computed in several threads at once.
+    is_reentrant = True
+
+    def sides(self, X: Any) -> tuple[Any, Any]:
+        X = X.astype(float, copy=False)
+        return X, X
+
+    def block(self, left: Any, right: Any) -> Array:
+        """A new array of values."""
+        raise NotImplementedError
+
+
+class Polynomial(Kernel):
+    """(gamma x·y + coef0) ** degree."""
+
+    def __init__(self, gamma: float, degree: int, coef0: float) -> None:
+        self._gamma, self._degree, self._coef0 = gamma, degree, coef0
+
+    def block(self, left: Any, right: Any) -> Array:
+        base = _inner_products(self._gamma * left, right)
+        base += self._coef0
+        values = base
+        for _ in range(self._degree - 1):  # Many times quicker than `power`.
+            values = values * base
+        return values
+
+
+class Linear(Kernel):
+    """x·y, from a centre, which changes no prediction if there is an intercept."""
+
+    def __init__(self, centre: Array | None) -> None:
+        self._centre = centre
+
+    def sides(self, X: Any) -> tuple[Any, Any]:
+        return super().sides(X if self._centre is None else _dense(X) - self._centre)
+
+    def block(self, left: Any, right: Any) -> Array:
+        return _inner_products(left, right)
+
+
+class Matern(Kernel):
+    """The Matérn kernel of smoothness ν and length scale 1 / √(2 gamma). At ν = ∞ it is exp(−gamma ‖x − y‖²)."""
+
+    def __init__(self, gamma: float, nu: float, centre: Array | None, X: Any) -> None:
+        self._root, self._nu, self._centre = math.sqrt(gamma), nu, centre
+        # A rough kernel depends on the distance itself, to which the expansion's rounding adds its square root.
+        self._expands = centre is None or (nu >= 1.5 and _squared_norms(self._scaled(X)).max() < _FARTHEST_EXPANDED)
+
+    def _scaled(self, X: Any) -> Any:
+        return self._root * (
+            scipy.sparse.csr_array(X, dtype=float) if self._centre is None else _dense(X) - self._centre
+        )
+
+    def sides(self, X: Any) -> tuple[Any, Any]:
+        X = self._scaled(X)
+        if not self._expands:
+            return X, X
+        squares, ones = _squared_norms(X)[:, None], np.ones((X.shape[0], 1))
+        if self._centre is None:
+            return scipy.sparse.hstack([2 * X, -squares, ones], "csr"), scipy.sparse.hstack([X, ones, -squares], "csr")
+        return np.hstack([2 * X, -squares, ones]), np.hstack([X, ones, -squares])
+
+    def block(self, left: Any, right: Any) -> Array:
+        exponents = _inner_products(left, right) if self._expands else -cdist(left, right, "sqeuclidean")
+        if (nu := self._nu) == math.inf:
+            return np.exp(exponents, out=exponents)
+        if self._centre is None:  # Sparse samples are always expanded, so equal ones are made to coincide.
+            exponents[exponents > 1e-14 * (left[:, [-2]].toarray() + right[:, [-1]].toarray().T)] = 0
+        exponents *= -4 * nu
+        z = np.sqrt(np.abs(exponents, out=exponents), out=exponents)
+        if nu in (0.5, 1.5, 2.5):
+            return np.exp(-z) * (1 if nu == 0.5 else 1 + z if nu == 1.5 else 1 + z * (1 + z / 3))
+        z = np.maximum(z, max(10 ** (-200 / max(nu, 1)), 1e-200))  # The Bessel function overflows nearer to 0.
+        return np.exp(nu * np.log(z / 2) - z - math.lgamma(nu)) * 2 * scipy.special.kve(nu, z)
+
+
+class Given(Kernel):
+    """A user's function of two arrays of samples."""
+
+    is_reentrant = False
+
+    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
+        self._function = function
+
+    def block(self, left: Any, right: Any) -> Array:
+        values, shape = np.array(_dense(self._function(left, right)), float), (left.shape[0], right.shape[0])
+        if values.shape != shape:
+            raise ValueError(f"kernel(X, Y) must give a value for each pair of rows, shape {shape}, not {values.shape}")
+        check_finite("kernel(X, Y)", values)
+        return values
+
+
+def _dense(X: Any) -> Array:
+    return X.toarray() if scipy.sparse.issparse(X) else X
+
+
+def _squared_norms(X: Any) -> Array:
+    return (X * X).sum(axis=1)
+
+
+def kernel_of(estimator: Any, samples: Samples) -> Kernel:
+    """The kernel that the estimator's parameters describe. One that it has no use for is refused."""
+    name = estimator.kernel
+    if not callable(name):
+        check_choice("kernel, if not a callable,", name, [*_PARAMETERS, *_ALIASES])
+        name = _ALIASES.get(name, name)
+    given = {key: getattr(estimator, key) for key in ("gamma", "nu", "degree", "coef0")}
+    given = {key: value for key, value in given.items() if value is not None}
+    for key in sorted(given.keys() - (() if callable(name) else _PARAMETERS[name])):
+        raise ValueError(f"kernel={estimator.kernel!r} has no use for {key}={given[key]!r}")
+    if callable(name):
+        return Given(name)
+
+    X, fractions = samples.X, samples.weights / samples.weights.sum()
+    mean = X.T @ fractions
+    # Sparse samples with few features are quicker, and no larger than the preconditioner, when dense.
+    centre = None if scipy.sparse.issparse(X) and X.shape[1] > 100 else mean
+    if name == "linear":
+        return Linear(centre if samples.has_intercept else None)
+    if name == "polynomial" or centre is None:
+        size = fractions @ _squared_norms(scipy.sparse.csr_array(X, dtype=float)) - (name != "polynomial") * mean @ mean
+    else:
+        size = fractions @ _squared_norms(_dense(X) - mean)
+    gamma = checked_number("gamma", given.get("gamma", 1 / size if size > 1e-28 * (mean @ mean) else 1), positive=True)
+    if name == "polynomial":
+        degree = given.get("degree", 3)
+        if not isinstance(degree, Integral) or degree < 1:
+            raise ValueError(f"degree must be a positive integer, not {degree!r}")
+        return Polynomial(gamma, int(degree), checked_number("coef0", given.get("coef0", 1.0)))
+    nu = math.inf if name == "gaussian" else checked_number("nu", given.get("nu", 1.5), positive=True)
+    if _GREATEST_NU < nu < math.inf:
+        raise ValueError(f'nu must be at most {_GREATEST_NU}, not {nu}; the limit of large nu is kernel="gaussian"')
+    return Matern(gamma, nu, centre, X)

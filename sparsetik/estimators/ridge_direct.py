@@ -1,0 +1,58 @@
+"""Ridge regression through the SVD of the design, which serves every α and every target."""
+
+import numpy as np
+
+from ..backend.vectors import Array
+from ..rules.leave_one_out import Smoother
+from .design import Design
+from .gram_svd import gram_svd
+from .samples import Samples
+
+_WELL_CONDITIONED = 300
+
+
+class RidgePath:
+    """Only the singular vectors of the design's short side are held, so a sparse design stays sparse."""
+
+    def __init__(self, design: Design, means: Array, samples: Samples) -> None:
+        self._design, self._targets = design, samples.targets
+        self._is_tall, eps = design.shape[0] > design.shape[1], float(np.finfo(samples.X.dtype).eps)
+        if self._is_tall:
+            values, self._vectors = gram_svd(design, means * np.sqrt(samples.weights.sum()), eps)
+        else:
+            values, self._vectors = gram_svd(design.transposed(), samples.roots * np.linalg.norm(means), eps)
+        self._values, self._scaled = values, self._vectors / values if self._is_tall else self._vectors
+        least = values.min() if values.size else 1.0
+        self._refines = values.max(initial=0) > _WELL_CONDITIONED * least
+        coefficients, outside = 0.0, self._targets
+        for _ in range(1 + self._refines):
+            coefficients = coefficients + self._project(outside)
+            outside = self._targets - self._rows(slice(None), coefficients)
+        fixed = samples.level**2
+        self.smoother = Smoother(
+            values, self._rows, np.asarray(coefficients), outside, fixed, samples.shares, samples.count, 1e-5 * least
+        )
+
+    def _project(self, block: Array) -> Array:
+        """Uᵀ block."""
+        return self._scaled.T @ (self._design.transposed_times(block) if self._is_tall else block)
+
+    def _rows(self, rows: slice, block: Array | None = None) -> Array:
+        """Some rows of U, or of U × block."""
+        vectors = self._scaled if block is None else self._scaled @ block
+        return self._design.times(vectors, rows) if self._is_tall else vectors[rows]
+
+    def solve(self, alphas: Array) -> Array:
+        """The coefficients, with a column for each target."""
+        values, coefficients = self._values[:, None], self.smoother.coefficients
+        gains = 1 / (values**2 + alphas)
+        if self._is_tall:
+            return self._vectors @ (values * gains * coefficients)
+        dual = gains * coefficients
+        weights = self._design.transposed_times(self._vectors @ dual)
+        # A feature in large units gets its small weight as a difference of large terms, which refinement mends.
+        for _ in range(3 * self._refines):
+            change = gains * (self._project(self._targets - self._design.times(weights)) - alphas * dual)
+            dual += change
+            weights += self._design.transposed_times(self._vectors @ change)
+        return weights

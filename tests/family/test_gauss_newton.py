@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from scipy.optimize import least_squares
+
+import sparsetik as st
+from sparsetik import gallery
+from tests.reference import FORMS, bare, dense, draw, error, tikhonov
+
+
+def exponential(A):
+    return lambda x: A @ np.exp(x), lambda x: A * np.exp(x)
+
+
+def reference(model, b, lam, gamma, x0, roots=1.0, prior=0.0, **options):
+    def residuals(x):
+        return np.r_[roots * (model(x) - b), lam * gamma @ (x - prior)]
+
+    return least_squares(residuals, x0, "3-point", xtol=1e-14, ftol=1e-14, gtol=1e-14, **options).x
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("method", ["auto", "lsqr"])
+def test_gauss_newton_matches_a_general_optimiser(form, method, rng):
+    model, jacobian = exponential(rng.random((30, 12)))
+    b, weights, gamma = model(draw(rng, 12)) + draw(rng, 30), rng.random(30) * (np.arange(30) > 0), st.Difference(12)
+    exact = reference(model, b, 0.8, dense(gamma), np.zeros(12), np.sqrt(weights), 0.1)
+    b[0] = np.nan
+    options = {"gamma": gamma, "weights": weights, "prior": 0.1, "method": method}
+    result = st.gauss_newton(
+        model, b, 0.8, jacobian=lambda x: FORMS[form](jacobian(x)), x0=np.full(12, -4.0), **options
+    )
+    assert result.converged
+    assert error(result.x, exact) < 3e-6
+    assert (np.diff(result.history.objective) <= 1e-9).all()
+    assert result.residual_norm == pytest.approx(np.sqrt(np.nansum(weights * (model(result.x) - b) ** 2)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+def test_a_linear_model_gives_tikhonovs_solution(dtype, rng):
+    A, b = draw(rng, (12, 6), dtype), draw(rng, (3, 4), dtype)
+    result = st.gauss_newton(lambda x: A @ x.ravel(), b, 0.5, jacobian=lambda x: A, x0=np.ones((2, 3), dtype))
+    assert (result.x.shape, result.x.dtype, result.iterations) == ((2, 3), dtype, 2)
+    assert error(result.x, tikhonov(A, b.ravel(), 0.5)) < 1e-5
+
+
+def test_the_line_search_saves_a_step_that_would_diverge():
+    result = st.gauss_newton(np.arctan, [0.0], 0, jacobian=lambda x: np.diag(1 / (1 + x**2)), x0=[10.0])
+    assert abs(result.x[0]) < 1e-9
+    result = st.gauss_newton(np.log, [0.0], 0, jacobian=lambda x: np.diag(1 / x), x0=[10.0])
+    assert result.x[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("rule", ["auto", "rgcv", "reml", "discrepancy"])
+@pytest.mark.parametrize("name", ["gravity", "phillips", "deriv2"])
+def test_a_rule_comes_near_the_best_fixed_lambda(rule, name, rng):
+    A, x, gamma = gallery.CLASSIC[name](60).A, np.sin(np.linspace(0, 5, 60)), st.Difference(60)
+    model, jacobian = exponential(A)
+    noise = 0.003 * np.abs(model(x)).mean()
+    b, options = model(x) + noise * draw(rng, 60), {"jacobian": jacobian, "x0": np.zeros(60), "gamma": gamma}
+    result = st.gauss_newton(model, b, rule, noise=noise if rule == "discrepancy" else None, **options)
+    fixed = [st.gauss_newton(model, b, result.lam * factor, **options).x for factor in (1, 0.1, 0.3, 3)]
+    assert result.converged
+    assert error(result.x, fixed[0]) < 1e-5
+    assert error(result.x, x) < 3 * min(error(other, x) for other in fixed)
+
+
+def test_bounds_hold_at_every_step(rng):
+    model, jacobian = exponential(rng.random((30, 8)))
+    b, seen = model(draw(rng, 8)), []
+    result = st.gauss_newton(
+        model, b, 0.3, jacobian=jacobian, x0=np.full(8, -1.0), bounds=(0, None), callback=lambda it: seen.append(it.x)
+    )
+    assert np.min(seen) >= 0
+    assert error(result.x, reference(model, b, 0.3, np.eye(8), np.ones(8), bounds=(0, np.inf))) < 1e-4
+
+
+def test_limits_are_reported(rng):
+    model, jacobian = exponential(rng.random((10, 4)))
+    problem = {"model": model, "b": model(draw(rng, 4)), "lam": 0.1, "jacobian": jacobian, "x0": np.full(4, 3.0)}
+    with pytest.warns(st.ConvergenceWarning):
+        assert st.gauss_newton(**problem, maxiter=2).status is st.Status.MAXITER
+    assert st.gauss_newton(**problem, callback=lambda step: True).status is st.Status.STOPPED
+    assert st.gauss_newton(**problem, rtol=0).converged
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"jacobian": lambda x: -np.diag(np.exp(x))}, "not the derivative"),
+        ({"jacobian": lambda x: bare(np.ones((3, 2)))}, r"has shape \(3, 2\)"),
+        ({"model": lambda x: np.ones(3)}, "has 3 entries"),
+        ({"model": np.log}, r"model\(x0\)\[0\] is -inf"),
+        ({"b": [1, np.nan]}, r"b\[1\] is nan"),
+        ({"jacobian": np.eye(2)}, "must be a function"),
+        ({"b": [1j, 1]}, "complex x0"),
+    ],
+)
+def test_gauss_newton_refuses_with_the_reason(options, message):
+    problem = {"model": np.exp, "b": [2, 3], "lam": 0.1, "jacobian": lambda x: np.diag(np.exp(x)), "x0": [0, 0]}
+    with pytest.raises((ValueError, TypeError), match=message):
+        st.gauss_newton(**problem | options)

@@ -1,0 +1,116 @@
+"""Lavrentyev's method, and the regularisation of a finished fit."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+import sparsetik as st
+from tests.family.test_cg import hermitian
+from tests.reference import FORMS, draw, error, tikhonov
+
+
+@pytest.mark.parametrize("method", ["direct", "cg"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("gamma", [None, 1e3 * np.diff(np.eye(40), axis=0)])
+@pytest.mark.parametrize("scale", [1, 1e-8])
+def test_lavrentyev_matches_a_dense_solve(method, dtype, gamma, scale, rng):
+    A, b = hermitian(scale * np.r_[np.geomspace(1, 0.01, 30), np.zeros(10)], dtype)
+    prior, lam = draw(rng, 40, dtype), (0.2 if gamma is None else 3e-4) * scale**0.5
+    Q = lam**2 * (np.eye(40) if gamma is None else gamma.T @ gamma)
+    exact = np.linalg.solve(A + Q, b + Q @ prior)
+    forward_only = LinearOperator(A.shape, lambda x: A @ x, dtype=dtype)
+    gamma = None if gamma is None else gamma.astype(np.finfo(dtype).dtype)
+    result = st.lavrentyev(forward_only, b, lam, gamma=gamma, prior=prior, x0=b, method=method)
+    assert (result.x.dtype, result.converged, result.lam) == (dtype, True, lam)
+    assert error(result.x, exact) < (1e-4 if dtype is np.float32 else 1e-6)
+    assert result.history.lam[-1] == pytest.approx(lam)
+    assert result.history.objective[-1] == pytest.approx(-np.vdot(exact - prior, b - A @ prior).real, rel=1e-3)
+
+
+def test_lavrentyev_finds_a_faint_part_in_the_null_space(rng):
+    A = scipy.sparse.diags_array(np.r_[np.linspace(1, 2, 999), 0])
+    x = draw(rng, 1000)
+    assert error(st.lavrentyev(A, A @ x + 1e-8 * x, 1e-4).x, x) < 1e-6
+
+
+def test_a_slow_iteration_turns_to_a_sketch():
+    A, b = hermitian(0.8 ** np.arange(400), np.float64)
+    result = st.lavrentyev(A, b, 1e-4, method="cg")
+    assert result.iterations < 220
+    assert error(result.x, np.linalg.solve(A + 1e-8 * np.eye(400), b)) < 1e-6
+    with pytest.warns(st.ConvergenceWarning):
+        assert not st.lavrentyev(A, b, 1e-4, preconditioner=None, maxiter=220).converged
+    assert st.lavrentyev(A, b, 1e-4, preconditioner=np.linalg.inv(A + 1e-8 * np.eye(400))).iterations < 5
+
+
+@pytest.mark.parametrize("method", ["direct", "cg"])
+@pytest.mark.parametrize(
+    ("A", "lam", "message"),
+    [
+        ([[1, 1], [0, 1]], 1, "symmetric"),
+        ([[1, 0], [0, -5]], 1, "not positive definite"),
+        ([[1, 0], [0, 0]], 0, "not positive definite"),
+        ([[1, 0, 0], [0, 1, 0]], 1, "must be"),
+        ([[1, 0], [0, 1]], "gcv", "must be a number"),
+    ],
+)
+def test_lavrentyev_refuses_with_the_reason(A, lam, message, method):
+    with pytest.raises(ValueError, match=message):
+        st.lavrentyev(A, [1, 1], lam, method=method)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("rows", [0, 5, 20])
+def test_a_finished_fit_gets_what_the_data_would_have_given(form, dtype, rows, rng):
+    A, b, prior = draw(rng, (30, 8), dtype), draw(rng, 30, dtype), draw(rng, 8)
+    gamma = draw(rng, (rows, 8), dtype) if rows else None
+    V = np.linalg.inv(A.conj().T @ A)
+    fit = st.regularise_fit(np.linalg.lstsq(A, b)[0], FORMS[form](V), 2.0, gamma=gamma, prior=prior)
+    assert error(fit.x, tikhonov(A, b, 2.0, gamma, prior=prior)) < 1e-12
+    gain = np.transpose([tikhonov(A, unit, 2.0, gamma) for unit in np.eye(30)])
+    assert error(fit.covariance, gain @ gain.conj().T) < 1e-12
+
+
+def test_a_finished_fit_takes_any_units_and_a_fixed_parameter():
+    variances = np.array([1e-30, 1.0, 1e6, 0.0])
+    fit = st.regularise_fit(np.ones(4), np.diag(variances), 1.0)
+    np.testing.assert_allclose(fit.x, 1 / (1 + variances), rtol=1e-9)
+    np.testing.assert_allclose(fit.covariance.diagonal(), variances / (1 + variances) ** 2, rtol=1e-9)
+
+
+@pytest.mark.parametrize("rule", ["auto", "upre", "reml", "discrepancy"])
+def test_a_rule_on_a_finished_fit_is_the_rule_on_the_data(rule, rng):
+    A = 1e3 * hermitian(np.geomspace(1, 1e-4, 40), np.float64)[0]
+    b, V = A @ A @ draw(rng, 40) / 1e3 + draw(rng, 40), np.linalg.inv(A.T @ A)
+    fit = st.regularise_fit(np.linalg.solve(A, b), V, rule)
+    assert fit.lam == pytest.approx(st.solve(A, b, rule, noise=1.0).lam, rel=0.02)
+
+
+def test_a_large_finished_fit_needs_only_products(rng):
+    size = 2500
+    V, gamma, x = scipy.sparse.diags_array(rng.uniform(0.5, 2, size)), st.Difference(size), draw(rng, size)
+    fit = st.regularise_fit(x, aslinearoperator(V), 1.5, gamma=gamma)
+    differences = scipy.sparse.eye_array(size - 1, size, k=1) - scipy.sparse.eye_array(size - 1, size)
+    shrink = scipy.sparse.linalg.factorized(
+        (scipy.sparse.eye_array(size) + 2.25 * V @ differences.T @ differences).tocsc()
+    )
+    assert error(fit.x, shrink(x)) < 1e-5
+    assert error(fit.covariance @ x, shrink(shrink(V @ x))) < 1e-5
+    with pytest.raises(ValueError, match="give lam"):
+        st.regularise_fit(x, V)
+
+
+@pytest.mark.parametrize(
+    ("covariance", "message"),
+    [
+        ([[1, 2], [2, 1]], "semidefinite"),
+        ([[1, 0], [0, -1]], "semidefinite"),
+        ([[1, 1], [0, 1]], "symmetric"),
+        (np.eye(3), "shape"),
+    ],
+)
+def test_a_finished_fit_refuses_what_is_no_covariance(covariance, message):
+    with pytest.raises(ValueError, match=message):
+        st.regularise_fit([1, 2], covariance, 1.0)

@@ -1,0 +1,154 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.kernel_ridge import KernelRidge as Peer
+from sklearn.metrics.pairwise import laplacian_kernel, linear_kernel, polynomial_kernel, rbf_kernel
+
+from sparsetik.estimators import KernelRidge, Ridge
+from tests.family.test_ridge import best_alpha
+from tests.reference import draw, error
+
+METHODS = ["direct", "iterative"]
+KERNELS = {
+    "linear": ({"kernel": "linear"}, linear_kernel),
+    "polynomial": ({"kernel": "poly", "gamma": 0.3, "degree": 2}, lambda X, Y: polynomial_kernel(X, Y, 2, 0.3)),
+    "gaussian": ({"gamma": 0.3}, lambda X, Y: rbf_kernel(X, Y, 0.3)),
+    "callable": ({"kernel": laplacian_kernel}, laplacian_kernel),
+    **{
+        f"matern {nu}": ({"kernel": "matern", "gamma": 0.125, "nu": nu}, Matern(2.0, nu=nu))
+        for nu in (0.5, 1.5, 2.5, 0.8)
+    },
+}
+
+
+def wavy(rng, size, features=3, noise=0.2):
+    X = draw(rng, (size, features))
+    return X, 10 + np.sin(2 * X[:, 0]) * X[:, -1] + noise * draw(rng, size)
+
+
+def bordered(K, y, alpha, weights):
+    """The dual coefficients, then the intercept."""
+    ones = np.ones((len(y), 1))
+    return np.linalg.solve(np.block([[K + np.diag(alpha / weights), ones], [ones.T, 0]]), np.append(y, 0))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("method", METHODS)
+def test_kernels_match_the_bordered_system(name, method, rng):
+    (options, kernel), (X, y), new = KERNELS[name], wavy(rng, 100 if name == "matern 0.8" else 400), draw(rng, (30, 3))
+    weights = rng.uniform(0.2, 3, len(y))
+    model = KernelRidge([0.1, 3], method=method, **options).fit(X, np.column_stack([y, 1e-6 * y]), weights)
+    for alpha, prediction in zip([0.1, 3], (model.predict(new) * [1, 1e6]).T, strict=True):
+        exact = bordered(kernel(X, X), y, alpha, weights)
+        assert error(prediction - 10, kernel(new, X) @ exact[:-1] + exact[-1] - 10) < (
+            1e-8 if method == "direct" else 1e-3
+        )
+
+
+@pytest.mark.parametrize("features", [5, 150])
+@pytest.mark.parametrize("name", ["linear", "polynomial", "gaussian", "matern 0.5"])
+def test_sparse_samples_give_the_dense_fit(name, features, rng):
+    X = scipy.sparse.random_array((60, features), density=0.3, rng=rng)
+    y, options = draw(rng, 60), {"kernel": KERNELS[name][0].get("kernel", "gaussian"), "nu": KERNELS[name][0].get("nu")}
+    forms = X, scipy.sparse.csr_matrix(X), X.toarray()
+    predictions = [KernelRidge(0.1, **options).fit(fitted, y).predict(new) for fitted in forms for new in forms]
+    np.testing.assert_allclose(predictions, [predictions[-1]] * 9, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_without_an_intercept_it_is_scikit_learns(method, rng):
+    X, y = wavy(rng, 700)
+    model = KernelRidge(0.05, kernel="rbf", gamma=0.5, fit_intercept=False, method=method, rtol=1e-8).fit(X, y)
+    assert error(model.dual_coef_, Peer(0.05, kernel="rbf", gamma=0.5).fit(X, y).dual_coef_) < 1e-7
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("alpha", ["auto", "reml", 1.0])
+@pytest.mark.parametrize("name", ["gaussian", "linear"])
+def test_a_constant_is_predicted_everywhere(method, alpha, name, rng):
+    model = KernelRidge(alpha, method=method, kernel=name).fit(draw(rng, (50, 2)), np.full(50, 100))
+    np.testing.assert_array_equal(model.predict(100 * draw(rng, (20, 2))), 100)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_identical_samples_predict_their_mean(method):
+    assert KernelRidge(method=method).fit(np.ones((5, 2)), np.arange(5)).predict([[3, 0]]) == pytest.approx(2)
+
+
+def test_leave_one_out_matches_refitting(rng):
+    X, y = wavy(rng, 40)
+    K, others = rbf_kernel(X, gamma=0.3), ~np.eye(40, dtype=bool)
+
+    def score(alpha):
+        fits = [bordered(K[np.ix_(kept, kept)], y[kept], alpha, np.ones(39)) for kept in others]
+        return sum((y[row] - K[row, others[row]] @ fit[:-1] - fit[-1]) ** 2 for row, fit in enumerate(fits))
+
+    assert KernelRidge(gamma=0.3).fit(X, y).alpha_ == pytest.approx(best_alpha(score), rel=0.02)
+
+
+@pytest.mark.parametrize("rule", ["loo", "gcv", "reml"])
+def test_the_linear_kernel_is_ridge(rule, rng):
+    X = 1e6 + draw(rng, (60, 5))
+    y = (X - 1e6) @ draw(rng, 5) + 2 * draw(rng, 60)
+    kernel, ridge = KernelRidge(rule, kernel="linear").fit(X, y), Ridge(rule).fit(X, y)
+    assert kernel.alpha_ == pytest.approx(ridge.alpha_, rel=0.02)
+    assert error(kernel.predict(X), ridge.predict(X)) < 1e-3
+
+
+@pytest.mark.parametrize("rule", ["gcv", "reml"])
+@pytest.mark.parametrize(
+    ("kernel", "features", "noise"), [("gaussian", 2, 0.1), ("gaussian", 8, 0.3), ("matern", 3, 0.3)]
+)
+def test_the_iterative_rules_agree_with_the_direct_ones(rule, kernel, features, noise, rng):
+    X, y = wavy(rng, 900, features, noise)
+    targets = np.column_stack([y, y + 0.5 * draw(rng, 900)])
+    direct, iterative = (KernelRidge(rule, kernel=kernel, method=name).fit(X, targets) for name in METHODS)
+    np.testing.assert_allclose(iterative.alpha_, direct.alpha_, rtol=0.35)
+    assert error(iterative.predict(X) - 10, direct.predict(X) - 10) < 0.04
+
+
+def test_the_default_width_follows_the_units(rng):
+    X, y = wavy(rng, 80)
+    assert error(KernelRidge().fit(1e9 + 1e4 * X, y).predict(1e9 + 1e4 * X), KernelRidge().fit(X, y).predict(X)) < 1e-6
+
+
+def test_no_penalty_interpolates(rng):
+    X, y = wavy(rng, 30)
+    assert error(KernelRidge(0).fit(X[[*range(30), 0]], y[[*range(30), 0]]).predict(X), y) < 1e-8
+
+
+@pytest.mark.parametrize("count", [2, 64])
+def test_a_large_fit_never_holds_the_kernel_matrix(count, threads, rng):
+    X, y = wavy(rng, 6000)
+    threads(count)
+    tracemalloc.start()
+    model = KernelRidge(0.1).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 6000**2 / 4
+    assert error(y - model.predict(X), 0.1 * model.dual_coef_) < 1e-3
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kernel": "cubic"}, "must be one of"),
+        ({"degree": 2}, "no use for degree"),
+        ({"kernel": "linear", "gamma": 1}, "no use for gamma"),
+        ({"kernel": "poly", "degree": 0.5}, "positive integer"),
+        ({"gamma": 0}, "positive number"),
+        ({"kernel": lambda x, y: 1.0}, "each pair of rows"),
+        ({"kernel": lambda x, y: x[:, :1] + 0 * y[:, 0]}, "not symmetric"),
+        ({"kernel": lambda x, y: np.cos(3 * x @ y.T), "alpha": 0.01}, "not positive semidefinite"),
+        ({"alpha": "plugin"}, "must be one of"),
+    ],
+)
+def test_kernel_ridge_refuses_with_the_reason(options, message, method, rng):
+    with pytest.raises(ValueError, match=message):
+        KernelRidge(method=method, **options).fit(*wavy(rng, 30))
