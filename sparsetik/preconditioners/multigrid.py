@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from ..backend.threads import run_ranges
 from ..backend.vectors import Array, combine
 from ..operators.sparse import SparseMatrix
 
@@ -13,9 +14,10 @@ _DAMPING = 1.6  # Over each row's absolute sum, which keeps Jacobi's sweep conve
 
 
 def _shifted(matrix: Any) -> scipy.sparse.csr_array:
-    """The matrix made safely definite, with the 32-bit indices that pyamg and SuperLU need."""
-    diagonal = matrix.diagonal().real
-    matrix = scipy.sparse.csr_array(matrix + scipy.sparse.diags_array(np.where(diagonal > 0, 1e-14 * diagonal, 1)))
+    """The matrix, which is overwritten, made safely definite, with the 32-bit indices that pyamg and SuperLU need."""
+    matrix, diagonal = scipy.sparse.csr_array(matrix), matrix.diagonal().real
+    matrix.sum_duplicates()
+    matrix.setdiag(np.where(diagonal > 0, (1 + 1e-14) * diagonal, 1))
     matrix.indices, matrix.indptr = scipy.sparse.safely_cast_index_arrays(matrix, np.int32)
     return matrix
 
@@ -50,8 +52,40 @@ def is_laplacian_like(matrix: Any) -> bool:
     return matrix.dtype.kind != "c" and np.maximum(matrix.data, 0).sum() < 1.2 * matrix.diagonal().sum()
 
 
+def _classical(matrix: Any) -> Any:
+    """Ruge and Stüben's coarse grid, with direct interpolation."""
+    from pyamg.classical.interpolate import direct_interpolation
+    from pyamg.classical.split import RS
+    from pyamg.strength import classical_strength_of_connection
+
+    strong = classical_strength_of_connection(matrix, theta=0.25, norm="min")
+    return direct_interpolation(matrix, strong, RS(strong))
+
+
+def _aggregating(matrix: Any) -> Any:
+    """Smoothed aggregation's interpolation, which copes better with higher orders."""
+    from pyamg import smoothed_aggregation_solver
+
+    # The other weightings estimate a spectral radius from NumPy's global generator.
+    smooth = ("jacobi", {"weighting": "local", "degree": 2})
+    unused = {"presmoother": None, "postsmoother": None, "improve_candidates": None}
+    levels = smoothed_aggregation_solver(matrix, smooth=smooth, max_levels=2, **unused).levels
+    return levels[0].P.tocsr()
+
+
+def _galerkin(restriction: Any, matrix: Any, prolongation: Any) -> Any:
+    """The coarse matrix, a block of rows on each thread; SciPy's products release the GIL."""
+
+    def rows(start: int, stop: int) -> Any:
+        block = restriction[start:stop] @ matrix @ prolongation
+        block.sort_indices()
+        return block
+
+    return scipy.sparse.vstack(run_ranges(rows, restriction.shape[0], matrix.nnz), format="csr")
+
+
 class Multigrid:
-    """One V-cycle on a hierarchy from pyamg, run on this package's threaded kernels.
+    """One V-cycle on coarse grids from pyamg, run on this package's threaded kernels.
 
     With `like`, a hierarchy for a similar matrix, its coarse grids are kept and only the products are redone.
     """
@@ -59,32 +93,21 @@ class Multigrid:
     name = "multigrid"
 
     def __init__(self, matrix: Any, like: "Multigrid | None" = None) -> None:
-        matrices = [_shifted(matrix)]
-        if like is None:
-            built = self._hierarchy(matrices[0]).levels
-            matrices = [level.A.tocsr() for level in built]
-            transfers = [(SparseMatrix(level.R), SparseMatrix(level.P)) for level in built[:-1]]
-        else:
-            transfers = [(level.restriction, level.prolongation) for level in like._levels]
-            for restriction, prolongation in transfers:
-                matrices.append(restriction.matrix @ matrices[-1] @ prolongation.matrix)
-        self._levels = [
-            _Level(SparseMatrix(matrix), _DAMPING / (abs(matrix) @ np.ones(matrix.shape[1])), *transfer)
-            for matrix, transfer in zip(matrices, transfers, strict=False)
-        ]
-        self._coarsest = SparseFactor(matrices[-1])
-
-    @staticmethod
-    def _hierarchy(matrix: Any) -> Any:
-        import pyamg
-
-        plain = {"max_coarse": _COARSEST, "presmoother": None, "postsmoother": None}
-        if is_laplacian_like(matrix):
-            strength = ("classical", {"theta": 0.25, "norm": "min"})
-            return pyamg.ruge_stuben_solver(matrix, strength, interpolation="direct", **plain)
-        # The other weightings estimate a spectral radius from NumPy's global generator.
-        smooth = ("jacobi", {"weighting": "local", "degree": 2})
-        return pyamg.smoothed_aggregation_solver(matrix, smooth=smooth, improve_candidates=None, **plain)
+        matrix = _shifted(matrix)
+        coarsen = _classical if is_laplacian_like(matrix) else _aggregating
+        self._levels: list[_Level] = []
+        while len(self._levels) < len(like._levels) if like else matrix.shape[0] > _COARSEST:
+            if like:
+                restriction, prolongation = like._levels[len(self._levels)][2:]
+            else:
+                interpolation = coarsen(matrix)
+                if not 0 < interpolation.shape[1] < 0.9 * matrix.shape[0]:
+                    break
+                restriction, prolongation = SparseMatrix(interpolation.conj().T.tocsr()), SparseMatrix(interpolation)
+            sweep = _DAMPING / np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1])
+            self._levels.append(_Level(SparseMatrix(matrix), sweep, restriction, prolongation))
+            matrix = _galerkin(restriction.matrix, matrix, prolongation.matrix)
+        self._coarsest = SparseFactor(matrix)
 
     def __call__(self, x: Array) -> Array:
         return self._cycle(0, x)

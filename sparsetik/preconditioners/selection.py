@@ -23,7 +23,8 @@ NEEDS = {
     "nystrom": "λ > 0 and Γ = I",
     "diagonal": "A as an array or a sparse matrix",
 }
-_STIFF = 60  # The ratio of the penalty's diagonal to the data's, above which Γ is what slows an iteration.
+# The ratio of the penalty's diagonal to the data's above which Γ's inverse pays, beside cheap and dear products.
+_STIFF = 60, 5
 _UNEVEN = 30  # The spread of the diagonal above which scaling pays.
 _MOST_RANK, _SKETCH_ENTRIES = 512, 2**26
 
@@ -77,7 +78,8 @@ class Preconditioners:
         return self._A.gram_diagonal()
 
     @cached_property
-    def _penalty(self) -> Any:
+    def penalty(self) -> Any:
+        """ΓᴴΓ as a sparse matrix, or None."""
         return self._gamma.gram_matrix()
 
     @cached_property
@@ -97,16 +99,19 @@ class Preconditioners:
         """The one to start with, where the operators show plainly that it pays."""
         if built := self.named("transform", lam) or (self._upgrade and self.named(self._upgrade, lam)):
             return built
-        if lam > 0 and not isinstance(self._gamma, Identity) and self._penalty is not None:
+        if lam > 0 and not isinstance(self._gamma, Identity) and self.penalty is not None:
             typical = self._magnitude**2 if self.diagonal is None else np.quantile(self.diagonal, 0.25)
-            if 2 * lam**2 * self._penalty.diagonal().real.mean() > _STIFF * typical:
+            if (
+                2 * lam**2 * self.penalty.diagonal().real.mean()
+                > _STIFF[self._A.cost() > 100 * self._A.shape[1]] * typical
+            ):
                 return self.named("amg", lam)
         return None if isinstance(self._A, DenseMatrix) else self._scaling(lam)
 
     def better(self, lam: float, decays_fast: bool) -> Built | None:
         """One for an iteration that has turned out slow. Later solves start with it."""
-        if self._penalty is not None and self._fit is not None:
-            normal = self._fit + lam**2 * self._penalty
+        if self.penalty is not None and self._fit is not None:
+            normal = self._fit + lam**2 * self.penalty
             if is_laplacian_like(normal) or _factors_sparsely(normal, 100_000):
                 self._upgrade = "amg"
         if self._upgrade is None and decays_fast and self.named("nystrom", lam):
@@ -118,7 +123,7 @@ class Preconditioners:
     def _normal_diagonal(self, lam: float) -> Array | None:
         if self.diagonal is None or lam == 0 or isinstance(self._gamma, Identity):
             return None if self.diagonal is None else self.diagonal + lam**2
-        penalty = self._gamma.magnitude() ** 2 if self._penalty is None else self._penalty.diagonal().real
+        penalty = self._gamma.magnitude() ** 2 if self.penalty is None else self.penalty.diagonal().real
         return self.diagonal + lam**2 * penalty
 
     def _scaling(self, lam: float) -> Built | None:
@@ -138,7 +143,7 @@ class Preconditioners:
         return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
 
     def _inverse(self, fit: Any, lam: float) -> SparseFactor | Multigrid:
-        normal = scipy.sparse.csr_array(fit + lam**2 * self._penalty)
+        normal = scipy.sparse.csr_array(fit + lam**2 * self.penalty)
         # Multigrid is poor on higher-order equations, so their factors may grow larger.
         if _factors_sparsely(normal, 10_000 if is_laplacian_like(normal) else 300_000):
             return SparseFactor(normal)
@@ -147,7 +152,7 @@ class Preconditioners:
         return self._hierarchy[1] if self._hierarchy[0] == lam else Multigrid(normal, self._hierarchy[1])
 
     def _amg(self, lam: float) -> Built | None:
-        if self._penalty is None:
+        if self.penalty is None:
             return None
         diagonal = np.full(self._A.shape[1], self._magnitude**2) if self.diagonal is None else self.diagonal
         inverse = self._inverse(scipy.sparse.diags_array(diagonal) if self._fit is None else self._fit, lam)
@@ -188,7 +193,7 @@ class Preconditioners:
         lightest = float(self._roots.min()) ** 2 / float(np.mean(np.square(self._roots), dtype=float))
         least = 1 - (1 - lightest) * transform.leverage
         coverage = self._coverage
-        if self._penalty is None or coverage is None:
+        if self.penalty is None or coverage is None:
             return Built(transform, "transform", transform.condition, least)
         # Across a hole only the penalty holds x, which is multigrid's job.
         inverse = self._inverse(scipy.sparse.diags_array(coverage), lam)

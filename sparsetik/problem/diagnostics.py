@@ -26,7 +26,8 @@ class Diagnostics:
     freedom : float or None
         tr H at the chosen λ.
     noise : float or None
-        ‖A x − b‖ / √(m − tr H) there, which estimates the standard deviation of one weighted datum.
+        The standard deviation of one weighted datum, as ‖A x − b‖ / √tr (I − H)² at a third of that λ. None if
+        the fit leaves no residual.
     """
 
     lams: Array
@@ -48,7 +49,9 @@ def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnosti
     if np.array_equal(counts.nodes, nodes):
         energies = energies / np.maximum(counts.weights, 1e-300)
     shown = (nodes > 0) & np.isfinite(nodes)
-    traced, left = counts.greatest() > 0, float(spectrum.residual_trace(lam))
+    traced = counts.greatest() > 0
+    # Below the chosen λ, less of the signal is left in the residual.
+    variance = spectrum.residual(lam / 3) / np.maximum(spectrum.residual_trace(lam / 3, 2), 1e-300)
     return Diagnostics(
         lams * lam_unit,
         np.sqrt(spectrum.residual(lams)) * residual_unit,
@@ -57,5 +60,5 @@ def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnosti
         nodes[shown] * lam_unit,
         np.sqrt(energies[shown]) * residual_unit,
         float(spectrum.trace(lam)) if traced else None,
-        math.sqrt(spectrum.residual(lam) / left) * residual_unit if traced and left > 0 else None,
+        math.sqrt(variance) * residual_unit if traced and spectrum.residual_trace(lam) > 0.5 else None,
     )

@@ -111,7 +111,8 @@ def _iteratively(
 
 def is_quick(system: System, for_rule: bool) -> bool:
     """Whether a direct method costs less than even a short iteration."""
-    return costs.direct_steps(system, for_rule) <= (_QUICK_SEARCH if for_rule else _QUICK_SOLVE)
+    typical = _QUICK_SEARCH if for_rule else _QUICK_SOLVE * (1 if system.plain else 3)
+    return costs.direct_steps(system, for_rule) <= typical
 
 
 def solve_columns(

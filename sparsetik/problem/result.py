@@ -30,7 +30,7 @@ class Status(Enum):
     NO_NOISE = "the data show no noise floor, so λ is small, not an optimum; raise it if x is rough"
     AMBIGUOUS = "the data cannot tell noise from signal, so λ is kept small; pass noise= if you know its level"
     NO_SIGNAL = (
-        "the data look like pure noise, so λ is very large and x is all but the prior; "
+        "beyond what Γ leaves free, the data look like pure noise, so λ is very large and x is all but the prior; "
         "if that is wrong, check A, b and noise=, or give λ"
     )
     NO_OPTIMUM = 'the rule has no minimum or root for these data, so λ is that of lam="auto"'

@@ -17,9 +17,7 @@ from .system import System
 
 Projection = TypeVar("Projection")
 
-_TRACE_ERROR = 0.03  # The standard error aimed at, for tr H and for m − tr H.
-_MOST_PROBES = 8
-_PROBE_ENTRIES = 2**23  # What the probes may hold together, once there is more than one.
+_PROBE_ENTRIES = 2**25  # What the probes' projections may hold together, once there is more than one.
 _MOST_DEFLATED = 100
 
 
@@ -52,7 +50,7 @@ class TraceSample(Generic[Projection]):
         shortfall = np.mean([self.probes.shortfall(vectors, index) for index in range(len(measures))], axis=0)
         return total([mean, Measure(values.astype(float), shortfall)]).with_node(0, -shortfall.sum())
 
-    def enlarge(self, spectrum: Spectrum, lam: float) -> bool:
+    def enlarge(self, spectrum: Spectrum, lam: float, rule: Rule) -> bool:
         """Ask for more probes or a low-rank part if the traces at λ need them, and say whether they did."""
         trace = float(spectrum.trace(lam))
         pairs = (
@@ -60,8 +58,9 @@ class TraceSample(Generic[Projection]):
             (spectrum.residual_trace(lam, 2), spectrum.residual_trace(lam)),
         )
         variance = max(2 * float(square) / max(float(mean), 1e-100) ** 2 for square, mean in pairs)
-        affordable = max(1, _PROBE_ENTRIES // sum(self.system.A.shape))
-        wanted = int(min(math.ceil(variance / _TRACE_ERROR**2), _MOST_PROBES, affordable))
+        size = sum(self.system.A.shape)
+        affordable = max(1, _PROBE_ENTRIES // (size * (40 if size < 2**18 else 4)))  # Small problems store a basis.
+        wanted = int(min(math.ceil(variance / rule.trace_error**2), rule.most_probes, affordable))
         if wanted > self.wanted:
             self.wanted = wanted
             return True
@@ -70,7 +69,7 @@ class TraceSample(Generic[Projection]):
             self._leading is None
             and self.system.plain
             and not self.system.metric
-            and rank <= min(_MOST_DEFLATED, affordable)
+            and rank <= min(_MOST_DEFLATED, _PROBE_ENTRIES // (4 * size))
         ):
             self._leading = self.probes.leading_part(self.system.A, rank, 1)
             return True
@@ -147,5 +146,5 @@ class Search(ABC, Generic[Projection]):
             if settled is None:
                 continue
             samples = dict.fromkeys(self._samples) if rule.needs_trace and not spectrum.is_trivial else {}
-            if not sum(sample.enlarge(spectrum, settled.lam) for sample in samples):
+            if not sum(sample.enlarge(spectrum, settled.lam, rule) for sample in samples):
                 return settled

@@ -183,6 +183,9 @@ class System:
     @cached_property
     def penalty(self) -> Operator:
         """ΓᴴΓ."""
+        matrix = vars(self.preconditioners).get("penalty") if isinstance(self.gamma, SparseMatrix) else None
+        if matrix is not None:  # A preconditioner has formed it, and one product is cheaper than two.
+            return SparseMatrix(matrix)
         return self.gamma.gram()
 
     @cached_property

@@ -21,6 +21,9 @@ class Rule(NamedTuple):
     needs_trace: bool = True
     #: True if the rule models the data anyway, so that a statistical estimate of the spectrum serves it.
     takes_estimates: bool = False
+    #: The relative standard error that suits the rule, in tr H and in m − tr H, and the most probes it is worth.
+    trace_error: float = 0.02
+    most_probes: int = 24
     needs_residuals: bool = False
     #: The ‖Γx‖ that the rule aims at, which has to be converted to a system's units.
     norm: float | None = None
@@ -36,7 +39,7 @@ class Rule(NamedTuple):
 
 
 RULES = {
-    "auto": Rule(expected_error, "optional", takes_estimates=True),
+    "auto": Rule(expected_error, "optional", takes_estimates=True, trace_error=0.03, most_probes=8),
     "gcv": Rule(gcv),
     "rgcv": Rule(robust_gcv),
     "wgcv": Rule(weighted_gcv),
@@ -57,7 +60,7 @@ def _positive(target: float) -> float:
 
 def target_freedom(degrees: float) -> Rule:
     """A `lam` that gives the fit this many effective parameters: tr H = `degrees`."""
-    return Rule(partial(freedom, _positive(degrees)))
+    return Rule(partial(freedom, _positive(degrees)), trace_error=0.007, most_probes=400)
 
 
 def target_norm(size: float) -> Rule:

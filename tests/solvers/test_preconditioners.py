@@ -28,7 +28,7 @@ def test_multigrid_steps_hardly_grow_with_the_grid_and_repeat_exactly():
 
 
 def test_a_problem_keeps_its_hierarchy_across_lambda_and_chooses_one():
-    A, b, gamma = field_from_points(128, share=0.02)
+    A, b, gamma = field_from_points(128, share=0.3)
     problem = st.Problem(A, gamma=gamma)
     for lam in (0.1, 0.5, 30):
         result = problem.solve(b, lam)
@@ -36,7 +36,7 @@ def test_a_problem_keeps_its_hierarchy_across_lambda_and_chooses_one():
         assert error(result.x, exact(A, b, lam, gamma)) < 1e-6
     chosen = problem.solve(b + 0.2 * np.random.default_rng(0).standard_normal(b.size))
     assert chosen.iterations < 150
-    assert chosen.noise == pytest.approx(0.2, rel=0.5)
+    assert chosen.noise == pytest.approx(0.2, rel=0.1)
 
 
 def test_an_irregular_mesh_with_a_finite_element_gradient(rng):
