@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array, working_dtype
-from ..operators.base import Shape, check_finite
+from ..operators.base import Shape, check_choice, check_finite
 from ..operators.blur import Blur, checked_psf
 from ..problem import inputs
 from ..problem.problem import Problem, summarise
@@ -59,8 +59,27 @@ def _columns(planes: Array) -> Array:
     return planes.reshape(len(planes), -1).T
 
 
+def _photon_weights(planes: Array, good: Array | None) -> Array:
+    """One over the counts to expect. A pixel's own count would favour those that happen to be low."""
+    from scipy.ndimage import uniform_filter
+
+    counted = np.isfinite(planes) if good is None else np.isfinite(planes) & good
+    counts = np.where(counted, planes, 0)
+    if counts.dtype.kind == "c" or counts.sum(dtype=float) <= np.abs(counts).sum(dtype=float) / 2:
+        raise ValueError('weights="poisson" needs an image of counts, with its background; pass that as background=')
+    counts, window = counts.astype(working_dtype(counts.dtype)), (1, *[3] * (planes.ndim - 1))
+    expected = uniform_filter(counts, window) / np.maximum(uniform_filter(counted.astype(counts.dtype), window), 1e-3)
+    least = max(counts[counts > 0].min(), counts.mean() / 20)  # About one photon, whatever the unit.
+    return 1 / np.maximum(expected, least)
+
+
 def _weights(layout: _Layout, image: Any, mask: Any, weights: Any) -> Array | None:
     """Weights as planes, zero where a pixel is bad."""
+    if isinstance(weights, str):
+        check_choice("weights, if not an array,", weights, ("poisson",))
+        good = _weights(layout, image, mask, None)
+        photons = _photon_weights(layout.planes("image", image), good)
+        return photons if good is None else photons * good
     combined = None if weights is None else layout.planes("weights", weights)
     for bad in (mask, np.ma.getmaskarray(image) if np.ma.is_masked(image) else None):
         if bad is not None:
@@ -78,6 +97,7 @@ def deblur(
     channel_axis: int | None = None,
     alpha: bool | None = None,
     mask: Any = None,
+    background: Any = None,
     gamma: Any = None,
     weights: Any = None,
     prior: Any = None,
@@ -87,7 +107,7 @@ def deblur(
     seed: int = 0,
     **options: Any,
 ) -> Result:
-    """Undo a known blur: minimise ‖psf ∗ x − image‖² + λ² ‖∇x‖².
+    """Undo a known blur: minimise ‖psf ∗ x + background − image‖² + λ² ‖∇x‖², or another `penalty`.
 
     Parameters
     ----------
@@ -105,14 +125,18 @@ def deblur(
         Whether the last channel is opacity, to be kept as it is. By default it is in an (h, w, 4) image.
     mask : array, optional
         True where a pixel is bad. Such pixels may be NaN, and are filled in.
+    background : float or array, optional
+        The level that the image would have with no object. It is not part of `x`.
     gamma : operator, optional
-        Γ on ``Blur(psf, frame, boundary).domain_shape``; by default the `Gradient`.
+        Γ on ``Blur(psf, frame, boundary).domain_shape``; by default the `Gradient`, but the identity
+        under ``penalty="l1"`` and lower powers.
     weights, prior, x0 : array, optional
-        As in `solve`, shaped like the image or like one channel.
+        As in `solve`, shaped like the image or like one channel. For photon counts, ``weights="poisson"`` takes
+        each pixel's variance to be the mean of the image around it, background included.
     rtol : float, optional
         By default 1e-3.
     check_adjoint, seed, **options
-        As in `solve`. A callback's x is one channel's frame.
+        As in `solve`, `penalty` and `bounds` among them. A callback's x is one channel's frame.
 
     Returns
     -------
@@ -135,6 +159,10 @@ def deblur(
         counted = np.zeros(pixels.shape, bool)
         layout.view(counted)[...] = True if plane_weights is None else plane_weights != 0
         check_finite("image", np.where(counted, pixels, 0), "; pass mask= to leave bad pixels out")
+
+    if background is not None:
+        check_finite("background", np.atleast_1d(inputs.numeric("background", background)))
+        planes = np.subtract(planes, layout.planes("background", background), dtype=dtype)
 
     def extended(name: str, values: Any) -> Array:
         if np.ndim(values) == 0:

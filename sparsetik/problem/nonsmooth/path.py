@@ -1,0 +1,111 @@
+"""The classical rules under bounds and nonsmooth penalties, from solves along a path of λ.
+
+tr H is the divergence of the fit as a function of the data, found by solving again for slightly changed data.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...backend.vectors import Array, combine, dot
+from ...rules.catalogue import RULES, Rule
+from ...rules.choice import Verdict
+from ..penalties import Penalty, power_of
+from ..result import Status
+from .job import Job
+
+_RULES = ("gcv", "rgcv", "wgcv", "upre", "discrepancy")
+_RATIO, _MOST_SAMPLES = math.sqrt(2), 24
+_NUDGE = 0.2  # The change of the data, over the residual's root mean square.
+_PROBE_ENTRIES, _MOST_PROBES = 4000, 8
+_RTOL = 1e-4
+
+
+def check_rule(rule: Rule, terms: list[Penalty]) -> None:
+    """Refuse a rule that has no meaning here."""
+    if not rule.takes_estimates and rule not in [RULES[name] for name in _RULES]:
+        raise ValueError(
+            "with bounds or a nonsmooth penalty, lam must be a number, 'auto' or one of "
+            f"{', '.join(map(repr, _RULES))}; the other rules assume that x is linear in the data"
+        )
+    if not rule.takes_estimates and rule.needs_trace and any(power_of(term.kind) < 1 for term in terms):
+        raise ValueError("under a power below 1, x jumps as the data change, so use 'auto' or 'discrepancy'")
+
+
+class _Path:
+    """What those rules ask of a `Spectrum`, interpolated between solves. Its λ is a factor on the open ones."""
+
+    steps = None
+
+    def __init__(self, job: Job, lams: list[float], with_trace: bool) -> None:
+        self._job, self._lams, self.size = job, lams, float(job.count)
+        self._wanted = min(math.ceil(_PROBE_ENTRIES / job.count), _MOST_PROBES) if with_trace else 0
+        self._twins: list[Job] = []
+        self._nudge = 0.0
+        self.samples: dict[float, tuple[float, float, float]] = {}
+
+    def lams(self, factor: float) -> list[float]:
+        return [
+            lam * factor if term.lam is None else lam for lam, term in zip(self._lams, self._job.terms, strict=True)
+        ]
+
+    def _twin(self, index: int) -> Job:
+        """The job with the weighted data nudged along a probe."""
+        job, parts = self._job, []
+        for system, part in zip(job.systems, job.parts, strict=True):
+            change = system.probes(job.dtype)[index] * (self._nudge * system.unit / system.residual_unit)
+            if system.roots is not None:
+                np.divide(change, system.roots, out=change, where=system.roots > 0)
+            parts.append(part._replace(b=part.b + change))
+        return replace(job, parts=parts, request=replace(job.request, callback=None))
+
+    def sample(self, factor: float) -> None:
+        job, lams, rtol = self._job, self.lams(factor), max(_RTOL, self._job.request.rtol / 2)
+        residuals = [task.residual() for task in job.solve(lams, rtol)]
+        misfit, trace, square = sum(dot(residual, residual) for residual in residuals), 0.0, 0.0
+        if len(self._twins) < self._wanted and misfit:
+            self._nudge = _NUDGE * math.sqrt(misfit / self.size)
+            self._twins = [self._twin(index) for index in range(self._wanted)]
+        for index, twin in enumerate(self._twins):
+            for task, residual in zip(twin.solve(lams, rtol), residuals, strict=True):
+                probe, response = task.model.system.probes(residual.dtype)[index], task.residual()
+                combine(response, residual, -1 / self._nudge, 1 / self._nudge)
+                square += combine(response, probe, 1.0, 1.0) / self._wanted
+                trace += dot(probe, response) / self._wanted
+        self.samples[factor] = misfit, min(max(trace, 0.0), self.size - 0.5), square
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return min(self.samples), max(self.samples)
+
+    def _between(self, lam: Any, column: int) -> Array:
+        factors = sorted(self.samples)
+        return np.interp(np.log(lam), np.log(factors), [self.samples[factor][column] for factor in factors])
+
+    def residual(self, lam: Any) -> Array:
+        return self._between(lam, 0)
+
+    def trace(self, lam: Any, power: int = 1) -> Array:
+        return self._between(lam, power)
+
+    def residual_trace(self, lam: Any) -> Array:
+        return self.size - self.trace(lam)
+
+
+def search_path(job: Job, rule: Rule, lams: list[float]) -> tuple[list[float], Status]:
+    """The rule's λ, from a search that scales the open `lams` together. Failing that, they stay as they are."""
+    path: Any = _Path(job, lams, rule.needs_trace)
+    for factor in (_RATIO, 1.0, 1 / _RATIO):
+        path.sample(factor)
+    while True:
+        choice, (low, high) = rule.criterion(path, job.request.noise), path.limits
+        found = choice.verdict is Verdict.FOUND
+        near = min(abs(math.log(choice.lam / factor)) for factor in path.samples) < 2e-3
+        if job.halted or (found and (rule.needs_trace or near)) or len(path.samples) >= _MOST_SAMPLES:
+            break
+        path.sample(choice.lam if found else low / _RATIO if choice.lam**2 < low * high else high * _RATIO)
+    if found or choice.verdict is Verdict.NO_SIGNAL:
+        return path.lams(choice.lam), Status.CONVERGED if found else Status.NO_SIGNAL
+    return lams, Status.NO_OPTIMUM

@@ -1,0 +1,129 @@
+"""The convex, nonsmooth pieces of an objective, each a simple function of some Γx."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ...backend.vectors import Array, dot
+from ...operators.base import Operator
+from ...operators.composed import Identity, Multiple
+from . import kernels
+from .kernels import Values
+
+
+def _cast(values: Values, like: Array) -> Values:
+    """Values in the precision of a kernel's vectors, so that it does not widen them."""
+    real = np.finfo(like.dtype).dtype
+    return np.asarray(values, real)[()]
+
+
+def normalised(gamma: Operator) -> tuple[Operator, float]:
+    """Γ divided by its magnitude, and that magnitude."""
+    unit = gamma.magnitude() or 1.0
+    return gamma if unit == 1 else Multiple(gamma, 1 / unit), unit
+
+
+class Piece(ABC):
+    """A function h(Γx) that weighs magnitudes by `thresholds`, which may change between solves.
+
+    Its Γ is the given one divided by `unit`.
+    """
+
+    def __init__(self, gamma: Operator) -> None:
+        self._given = gamma
+        self.gamma, self.unit = normalised(gamma)
+        self.thresholds: Values = 0.0
+
+    def matrix(self) -> scipy.sparse.csr_array:
+        """Γ as a matrix."""
+        given = self._given
+        if isinstance(given, Identity):
+            return given.gram_matrix()
+        entries = given.to_sparse() if hasattr(given, "to_sparse") else scipy.sparse.csr_array(given.to_dense())
+        return entries / self.unit
+
+    @abstractmethod
+    def magnitudes(self, image: Array) -> Array:
+        """What the thresholds weigh, for ``image = Γx``."""
+
+    @abstractmethod
+    def prox(self, point: Array, step: Values) -> Array:
+        """The minimiser z of step × h(z) + ½‖z − point‖²."""
+
+    @abstractmethod
+    def curvature(self, point: Array, step: Values) -> scipy.sparse.sparray:
+        """The derivative of ``point − prox(point)``."""
+
+    @abstractmethod
+    def advance(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
+        """One fused step of ADMM, whose `split` is ``prox(state)`` and whose scaled multiplier is their difference.
+
+        It adds relaxation × (image − split) to `state`, updates `split`, and turns `image` into the pull on Γx,
+        image − split + multiplier. Returns h(image) and ‖image − split‖².
+        """
+
+    def value(self, image: Array) -> float:
+        magnitudes = self.magnitudes(image)
+        return dot(magnitudes, np.full_like(magnitudes, self.thresholds))
+
+
+class Lengths(Piece):
+    """The weighted sum of the lengths of groups of `width` entries, a `width`-th of Γx apart."""
+
+    def __init__(self, gamma: Operator, width: int) -> None:
+        super().__init__(gamma)
+        self.width = width
+
+    def magnitudes(self, image: Array) -> Array:
+        return np.linalg.norm(image.reshape(self.width, -1), axis=0)
+
+    def _removed(self, point: Array, step: float) -> tuple[Array, Array]:
+        """The lengths, and the share of each that shrinking takes away."""
+        lengths, reach = self.magnitudes(point), step * self.thresholds
+        return lengths, np.divide(reach, lengths, out=np.ones_like(lengths), where=lengths > reach)
+
+    def prox(self, point: Array, step: Values) -> Array:
+        return (point.reshape(self.width, -1) * (1 - self._removed(point, step)[1])).ravel()
+
+    def curvature(self, point: Array, step: Values) -> scipy.sparse.sparray:
+        lengths, removed = self._removed(point, step)
+        groups = point.reshape(self.width, -1)
+        units = np.divide(groups, lengths, out=np.zeros_like(groups), where=removed < 1)
+        blocks = removed * (np.eye(self.width)[..., None] - units[:, None] * units)
+        rows = np.broadcast_to(np.arange(point.size).reshape(self.width, 1, -1), blocks.shape)
+        return scipy.sparse.csr_array((blocks.ravel(), (rows.ravel(), rows.swapaxes(0, 1).ravel())))
+
+    def advance(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
+        groups = (vector.reshape(self.width, -1) for vector in (image, state, split))
+        return kernels.shrink_groups(*groups, *(_cast(item, image) for item in (self.thresholds, step, relaxation)))
+
+
+class Box(Piece):
+    """What acts on each real unknown by itself: its bounds, and its weighted magnitude."""
+
+    def __init__(self, identity: Operator, lower: Values, upper: Values) -> None:
+        super().__init__(identity)
+        self.lower, self.upper = lower, upper
+
+    def settings(self, like: Array) -> list[Any]:
+        """The thresholds and both bounds, as the kernels take them."""
+        return [_cast(values, like) for values in (self.thresholds, self.lower, self.upper)]
+
+    def magnitudes(self, image: Array) -> Array:
+        return np.abs(image)
+
+    def prox(self, point: Array, step: Values) -> Array:
+        thresholds, lower, upper = self.settings(point)
+        reach = _cast(step, point) * thresholds
+        return np.clip(point - np.clip(point, -reach, reach), lower, upper)
+
+    def curvature(self, point: Array, step: Values) -> scipy.sparse.sparray:
+        z = self.prox(point, step)
+        held = (z == self.lower) | (z == self.upper) | (np.abs(point) < step * self.thresholds)
+        return scipy.sparse.diags_array(held.astype(float))
+
+    def advance(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
+        scalars = _cast(step, image), _cast(relaxation, image)
+        return kernels.sweep(kernels.shrink_and_clip, image, state, split, *self.settings(image), *scalars)
