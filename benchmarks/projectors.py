@@ -24,8 +24,8 @@ def make_beam(kind, shape):
     return ConeBeam(shape, detectors=(columns, columns), **orbit)
 
 
-def astra_products(beam, x):
-    """ASTRA's algorithms, made once and linked to their arrays, so that a run copies nothing."""
+def astra_projector(beam):
+    """ASTRA's projector for one slice, with its scan's geometry and its grid's."""
     import astra
 
     rays = beam.detector_spacing, beam.detectors, beam.radians
@@ -35,7 +35,14 @@ def astra_products(beam, x):
     else:
         model, scan = "linear", astra.create_proj_geom("parallel", *rays)
     grid = astra.create_vol_geom(*beam.domain_shape[-2:])
-    projector = astra.create_projector(model, scan, grid)
+    return astra.create_projector(model, scan, grid), scan, grid
+
+
+def astra_products(beam, x):
+    """ASTRA's algorithms, made once and linked to their arrays, so that a run copies nothing."""
+    import astra
+
+    projector, scan, grid = astra_projector(beam)
     algorithms = []
     for image in x.reshape(-1, *beam.domain_shape[-2:]):
         sinogram = astra.data2d.link("-sino", scan, np.zeros((len(beam.radians), beam.detectors), np.float32))

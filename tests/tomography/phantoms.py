@@ -66,6 +66,14 @@ def balls(beam, size, table=BALLS):
     return image.reshape(beam.domain_shape), scan.reshape(beam.range_shape)
 
 
+def stack_of_balls(beam, size, table=BALLS):
+    """`balls` for a stack of slices: each is cut at its own height."""
+    plane, count = beam.replace(shape=beam.domain_shape[1:]), beam.domain_shape[0]
+    heights = (np.arange(count) - (count - 1) / 2) * beam.pixel_size / size
+    images, scans = zip(*(balls(plane, size, table - [0, 0, height, 0, 0]) for height in heights), strict=True)
+    return np.array(images), np.stack(scans, axis=1)
+
+
 def error(x, truth):
     return np.linalg.norm(np.ravel(x) - np.ravel(truth)) / np.linalg.norm(truth)
 

@@ -8,6 +8,10 @@ import numpy as np
 from ...backend.vectors import Array
 from ...operators.base import Shape
 from ...operators.beams import Beam, ConeBeam
+from ...operators.differences import Gradient
+from ...problem import inputs
+from ...problem.problem import Problem
+from ...problem.result import Outcome
 from .scans import Scan, some_views
 
 _BINS, VIEWS = 40, 120
@@ -54,9 +58,12 @@ class Frame(NamedTuple):
     @classmethod
     def of_grid(cls, beam: Beam, coarse: Beam) -> Self:
         """The fine grid's own box, at the resolution of a `binned` scan."""
-        side = beam.domain_shape[-1]
-        step = side / math.ceil(side / coarse.fan.pitch)
-        shape = tuple(math.ceil(size / step - 1e-6) for size in beam.domain_shape)
+        sizes = np.array(beam.domain_shape if isinstance(beam, ConeBeam) else beam.domain_shape[-2:])
+        most = math.ceil(sizes[-1] / coarse.fan.pitch)
+        # Of the steps that are near the bins' size, the one that divides all the sides best.
+        steps = sizes[-1] / np.arange(most, most * 3 // 4, -1)
+        step = float(min(steps, key=lambda step: np.abs(np.rint(sizes / step) * step - sizes).sum().round(6)))
+        shape = tuple(max(round(size / step), 1) for size in beam.domain_shape)
         if not isinstance(beam, ConeBeam):
             return cls((*beam.domain_shape[:-2], *shape[-2:]), step, 0.0)
         middle = (beam.domain_shape[0] - 1) / 2 - beam.orbit_slice
@@ -93,3 +100,10 @@ class Frame(NamedTuple):
         elif len(self.shape) == 3:
             scales[0], offsets[0] = 1, 0
         return affine_transform(values.reshape(self.shape), scales, offsets, beam.domain_shape, order=1, mode="nearest")
+
+
+def fit(beam: Beam, sinogram: Array, lam: float, prior: Array | None, steps: int) -> Outcome:
+    """A solve that is drawn towards `prior` or, without one, towards a smooth image."""
+    request = inputs.checked_request(lam, sinogram.dtype, beam.shape[1], rtol=1e-3, maxiter=steps, progress=False)
+    problem = Problem(beam, gamma=Gradient(beam.domain_shape) if prior is None else None)
+    return problem.solve_each(sinogram, request, prior, None)[0]

@@ -79,7 +79,10 @@ class _Ramp:
 
     def __init__(self, scan: Array, beam: Beam, window: str, dtype: np.dtype) -> None:
         fan, self.measured = beam.fan, scan.shape[-1]
-        self.longest = math.ceil(max(_overhangs(row)[1].max() for row in by_rows(scan)))
+        # From each end to the middle of the sample, which is taken to be on the axis unless that is near an end.
+        middle = np.clip(fan.center + 0.5, 0.3 * self.measured, 0.7 * self.measured)
+        self.halves = np.array([middle, self.measured - middle])
+        self.longest = math.ceil(max(_overhangs(row, self.halves)[1].max() for row in by_rows(scan)))
         shadow = beam.radius / math.sqrt(1 - (beam.radius * fan.divergence) ** 2) / fan.pitch
         shadow = min(shadow, 4 * self.measured)
         self.before = max(self.longest, math.ceil(shadow - fan.center))
@@ -102,9 +105,9 @@ class _Ramp:
         wide = np.zeros((len(lines), self.length), self.gains.dtype)
         end = self.before + self.measured
         wide[:, self.before : end] = lines
-        values, lengths = _overhangs(lines)
-        beyond, half = np.arange(1, self.longest + 1, dtype=wide.dtype), self.measured / 2
-        spent = beyond * (beyond + 2 * half) / (lengths * (lengths + 2 * half))[..., None]
+        values, lengths = _overhangs(lines, self.halves)
+        beyond, half = np.arange(1, self.longest + 1, dtype=wide.dtype), self.halves[:, None].astype(wide.dtype)
+        spent = beyond * (beyond + 2 * half[..., None]) / (lengths * (lengths + 2 * half))[..., None]
         left, right = values[..., None] * np.sqrt(np.maximum(1 - spent, 0))
         wide[:, self.before - self.longest : self.before] = left[:, ::-1]
         wide[:, end : end + self.longest] = right
@@ -114,26 +117,28 @@ class _Ramp:
         return scipy.fft.irfft(spectrum, self.length, overwrite_x=True)[:, : self.columns]
 
 
-def _overhangs(lines: Array) -> tuple[Array, Array]:
+def _overhangs(lines: Array, halves: Array) -> tuple[Array, Array]:
     """The value at both ends of each line, and how many columns further a uniform cylinder would reach.
 
-    The cylinder is fitted to the outer columns. As features there can mislead, the whole line bounds it.
+    The cylinder's middle is `halves` from the ends. It is fitted to the outer columns; as features there can
+    mislead, the whole line bounds it.
     """
     columns = lines.shape[1]
     lines = lines.astype(working_dtype(lines.dtype), copy=False)
-    few, band = max(1, columns // 128), max(1, columns // 10)
-    ends = np.array([lines[:, :band], lines[:, : -band - 1 : -1]])
-    values = ends[..., :few].mean(axis=-1)
 
-    def length(part: Array, share: float) -> Array:
-        """From the mean square of a part that covers this share of the way from the end to the middle."""
-        mean_square = np.einsum("...i,...i", part, part) / part.shape[-1]
-        ratio = values**2 / np.maximum(mean_square, values**2 / 0.99 + np.finfo(lines.dtype).tiny)
-        spread = 1 - share + share**2 / 3
-        return columns / 2 * (np.sqrt((1 - spread * ratio) / (1 - ratio)) - 1)
+    def length(inwards: Array, value: Array, half: float, count: int) -> Array:
+        """From the mean square of the first `count` columns."""
+        part, share = inwards[:, :count], count / half
+        mean_square = np.einsum("ij,ij->i", part, part) / count
+        ratio = value**2 / np.maximum(mean_square, value**2 / 0.99 + np.finfo(lines.dtype).tiny)
+        return half * (np.sqrt((1 - (1 - share + share**2 / 3) * ratio) / (1 - ratio)) - 1)
 
-    least = length(lines, 1)
-    return values, np.clip(np.clip(length(ends, 2 * band / columns), least, 2 * least), 1, columns)
+    values, lengths = np.empty((2, 2, len(lines)), lines.dtype)
+    for side, (inwards, half) in enumerate(zip((lines, lines[:, ::-1]), halves.tolist(), strict=True)):
+        values[side] = inwards[:, : max(1, columns // 128)].mean(axis=1)
+        least = length(inwards, values[side], half, max(1, min(int(2 * half), columns)))
+        lengths[side] = np.clip(length(inwards, values[side], half, max(1, columns // 10)), least, 2 * least)
+    return values, np.clip(lengths, 1, columns)
 
 
 def _batches(count: int, size: int) -> Iterator[slice]:

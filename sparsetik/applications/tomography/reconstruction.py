@@ -16,7 +16,8 @@ from ...rules.catalogue import RULES, Rule
 from .dead_rays import bridged
 from .fbp import fbp
 from .memory import check_fits, kind_of_solve, solve_bytes
-from .outside import OUTSIDES, completed, overhangs, widened
+from .outside import OUTSIDES, completed, misses_corners, widened
+from .overhang import judged
 from .scans import Scan, noise_level, shaped_scan, some_views
 from .strength import TRIAL_ROWS, allowing_for_aliasing, trial_rows
 
@@ -55,7 +56,8 @@ def reconstruct(
         What lies outside the grid and the detector's view. "sample" estimates it and takes it out of the
         data, so that it leaves no bright rim. "air" adds rays of value 0 beyond the detector, which clears the
         grid's corners and saves steps. "ignore" takes the data as they are. "auto" is "sample" if the sample
-        is seen not to fit the grid, and otherwise "ignore".
+        is seen not to fit the grid, "air" if it lies within a detector that is far narrower than the grid, and
+        otherwise "ignore".
     gamma : operator, optional
         Γ; by default the `Gradient`, which couples the slices.
     weights : array, optional
@@ -89,7 +91,7 @@ def reconstruct(
     scan = _checked(Scan(beam, np.ascontiguousarray(values, dtype)), np.ma.getmask(sinogram), weights)
     prior, x0 = (_on_grid(name, given, beam, dtype) for name, given in (("prior", prior), ("x0", x0)))
     if outside == "auto":
-        outside = "sample" if overhangs(bridged(scan), beam) else "ignore"
+        outside = judged(bridged(scan), beam)
     if outside != "ignore":
         _check_memory(widened(beam, outside)[0], dtype, request, in_part, weighted=weights is not None, copied=True)
 
@@ -102,6 +104,9 @@ def reconstruct(
         _, lam, verdict, *_ = _solve(Scan(trial.beam, *rows), outside, brief, prior, None, settings)
         verdict = verdict if verdict.converged else Status.UNRESOLVED
         request = replace(request, lam=lam * trial.factor, noise=None)
+    if outside == "ignore" and request.penalty == "l2" and request.bounds is None and misses_corners(beam):
+        # The iteration meets the error in the corners late, and until then its estimate is too low.
+        request.rtol = max(request.rtol / 5, min(request.rtol, 1e-4))
     outcome = _solve(scan, outside, request, prior, x0, settings)
     outcome = outcome._replace(status=worst([outcome.status, verdict]))
     return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
@@ -156,7 +161,7 @@ def _solve(
     request = replace(request, present=lambda x: x.reshape(beam.domain_shape), first_trials=(2, 1))
     request.trial_rtols = 1e-2, 5e-2
     if request.lam is RULES["auto"] and request.penalty == "l2" and settings["gamma"] is None:
-        request.lam = allowing_for_aliasing(scan, problem.system().lam_unit)
+        request.lam = allowing_for_aliasing(scan, problem.system().lam_unit, has_sample=outside == "sample")
         if outside == "sample":
             # Fine detail outside the grid is left in the data, and would be taken for noise.
             request.noise = request.noise or noise_level(bridged(scan), scan.weights) or None

@@ -13,7 +13,8 @@ from ...operators.beams import Beam, ConeBeam
 from ...problem.result import Result, worst
 from . import memory
 from .fbp import fbp
-from .outside import completed, reaches_rim, widened
+from .outside import completed, widened
+from .overhang import reaches_rim
 from .raw import RawScan
 from .reconstruction import TRIAL_RTOL, reconstruct
 from .strength import as_stack, column_norm, trial_rows

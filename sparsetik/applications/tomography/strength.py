@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 
 from ...backend.vectors import Array
 from ...operators.beams import Beam, ConeBeam, FanBeam
@@ -12,16 +13,16 @@ from ...rules.catalogue import RULES, Rule
 from ...rules.choice import Choice, Verdict
 from ...rules.expected_error import expected_error
 from ...spectral.spectrum import Spectrum
+from .dead_rays import bridged
 from .scans import Scan, some_views
 
 #: The rows on which λ is chosen, in a scan of at least twice as many.
 TRIAL_ROWS = 4
 
-# A real sample has detail finer than a pixel, which the projector aliases. That error grows with the signal, so
-# the data cannot show it. Without noise, the best λ is this share of a column's norm, whatever the scan.
-_ALIASING = 0.36
-# Edges make a CT image less Gaussian than the general rule assumes, and it smooths a little too much.
-_EDGES = 0.85
+# Edges make a CT image less Gaussian than the general rule assumes, and it smooths too much.
+_EDGES = 0.75
+# The projector's own interpolation calls for this much, and a cone's, which is also vertical, for a fifth more.
+_LEAST_ALIASING, _CONICAL = 0.31, 1.2
 
 
 def column_norm(scan: Scan) -> float:
@@ -35,14 +36,38 @@ def column_norm(scan: Scan) -> float:
     return scan.beam.magnitude() * math.sqrt(weight)
 
 
-def allowing_for_aliasing(scan: Scan, lam_unit: float) -> Rule:
-    """The default rule, adapted to this scan and to a system whose λ is in `lam_unit`."""
-    least = _ALIASING * column_norm(scan) / lam_unit
+def _aliasing(scan: Scan) -> float:
+    """The λ that the pixels' size calls for, as a share of a column's norm.
+
+    A sample has detail finer than a pixel. It folds back into the finest detail of the views, where the general
+    rule takes it for signal. The flatter the views' spectrum is up there, the more of it is error. The power
+    law was fitted to the best λ of phantoms that were projected on grids two and four times as fine.
+    """
+    lines = bridged(scan, some_views(scan.beam, 32))
+    lines = lines.reshape(-1, lines.shape[-1]).astype(float)
+    power = np.mean(scipy.fft.dct(lines, norm="ortho") ** 2, axis=0)
+    # As a share of the highest frequency that both the detector and the grid hold.
+    frequency = np.arange(len(power)) / len(power) / min(scan.beam.fan.pitch, 1)
+    middle, top = (power[(low <= frequency) & (frequency < high)] for low, high in ((0.35, 0.59), (0.82, 1)))
+    if not (middle.any() and top.any()):
+        return _LEAST_ALIASING
+    # In the views of a smooth sample, both bands hold only rounding errors.
+    flatness = top.mean() / (middle.mean() + 0.01 * np.mean(np.diff(lines) ** 2))
+    return max(1.1 * min(float(flatness), 1) ** 0.65, _LEAST_ALIASING)
+
+
+def allowing_for_aliasing(scan: Scan, lam_unit: float, *, has_sample: bool) -> Rule:
+    """The default rule, adapted to this scan and to a system whose λ is in `lam_unit`.
+
+    Where the scan `has_sample` for certain, data without detail mean that it is uniform.
+    """
+    settled = (Verdict.NO_NOISE, Verdict.AMBIGUOUS, *[Verdict.NO_SIGNAL] * has_sample)
+    least = _aliasing(scan) * column_norm(scan) / lam_unit
 
     def criterion(spectrum: Spectrum, noise: float | None) -> Choice:
         choice = expected_error(spectrum, noise)
-        verdict = Verdict.FOUND if choice.verdict in (Verdict.NO_NOISE, Verdict.AMBIGUOUS) else choice.verdict
-        return choice._replace(lam=math.hypot(_EDGES * choice.lam, least), verdict=verdict)
+        verdict = Verdict.FOUND if choice.verdict in settled else choice.verdict
+        return choice._replace(lam=math.sqrt(math.hypot((_EDGES * choice.lam) ** 2, least**2)), verdict=verdict)
 
     return RULES["auto"]._replace(criterion=criterion)
 
@@ -75,7 +100,7 @@ def trial_rows(lines: Array, beam: Beam) -> Trial:
     middle, factor = places[shown[np.argsort(contrast[shown])[len(shown) // 2]]], 1.0
     if isinstance(beam, ConeBeam):
         middle = places[shown[np.argmin(np.abs(places[shown] - beam.elevation.center))]]
-        factor = beam.elevation.pitch**-0.5
+        factor = _CONICAL * beam.elevation.pitch**-0.5
     depth = count if count < 2 * TRIAL_ROWS else TRIAL_ROWS
     start = int(np.clip(round(middle - (depth - 1) / 2), 0, count - depth))
     return Trial(as_stack(beam, depth), slice(start, start + depth), factor)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .beam import Beam
 
 # Each part costs a pass over the volume, which takes as long as a few views.
-_LEAST_VIEWS, _MOST_PARTS, _LEAST_RAYS = 40, 6, 2**20
+_LEAST_VIEWS, _MOST_PARTS, _LEAST_RAYS = 20, 4, 2**17
 
 
 class WeightedBeam(InPlaceOperator):
