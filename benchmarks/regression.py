@@ -57,7 +57,7 @@ class SparseRidge(_Fit):
         return X, 3 + X @ rng.standard_normal(size) + rng.standard_normal(rows)
 
     def estimator(self, shape, columns, who):
-        search = GridSearchCV(sklearn.linear_model.Ridge(), {"alpha": np.logspace(-2, 2.5, 10)}, cv=5, n_jobs=-1)
+        search = GridSearchCV(sklearn.linear_model.Ridge(), {"alpha": np.logspace(-2, 2, 10)}, cv=5, n_jobs=-1)
         return search if who == "peer" else Ridge()
 
     def time_fit(self, *parameters):

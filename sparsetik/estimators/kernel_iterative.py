@@ -1,23 +1,24 @@
 """Kernel ridge regression by conjugate gradients under a Nyström preconditioner."""
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
-from ..backend.vectors import Array
+from ..backend.vectors import Array, norm
 from ..krylov.cg import cg
-from ..krylov.convergence import Gauge
+from ..krylov.convergence import Gauge, Step
 from ..preconditioners.nystrom import Nystrom
 from ..problem.result import Status
 from ..rules.choice import Choice, Verdict
 from ..spectral.probes import Probes
 from ..spectral.spectrum import Measure, Spectrum, total
 from .alphas import regression_rule
-from .kernel_matrix import KernelMatrix
+from .kernel_matrix import KernelMatrix, serial_blas
 from .samples import Samples
 
-_MOST_STEPS = 1000
+_MOST_STEPS, _MOST_REFINEMENTS = 1000, 6
 _LEAST_RANK, _MOST_RANK, _SAMPLES_PER_RANK = 200, 2000, 14
 _PROBES = 4
 _RATIO = 3.0  # Between neighbouring trial values of α.
@@ -59,19 +60,43 @@ class KernelIteration:
         rank = min(max(matrix.shape[0] // _SAMPLES_PER_RANK, _LEAST_RANK), _MOST_RANK)
         rng = np.random.default_rng(seed)
         self._nystrom = Nystrom.from_columns(matrix.rows, matrix.diagonal(), rank, rng, enough=30 * least_alpha)
+        self._single, self._single_error = matrix.in_single_precision()
         self._subspaces: list[_Subspace] = []
+
+    def _steps(
+        self, matrix: KernelMatrix, data: Array, alpha: float, rtol: float, start: Array | None = None
+    ) -> Iterator[Step]:
+        # Much of the spectrum lies near α, which the first steps do not show.
+        gauge = Gauge(rtol, data.dtype, 0.0, True, suspected=math.sqrt(alpha / (self._nystrom.eigenvalues[-1] + alpha)))
+        return islice(cg(matrix, data, gauge, start, self._nystrom.preconditioner(alpha), shift=alpha), _MOST_STEPS)
+
+    def _refined(self, data: Array, alpha: float, rtol: float, x: Array) -> bool:
+        """Improve x by solving for its true residual in single precision, and say whether that has met `rtol`."""
+        inexactness = self._single_error / alpha
+        for _ in range(_MOST_REFINEMENTS if inexactness < 0.1 else 0):
+            residual = data - self._matrix.forward(x) - alpha * x if x.any() else data
+            for step in self._steps(self._single, residual, alpha, max(rtol, inexactness)):
+                if met := step.error * norm(step.x) <= rtol * norm(x + step.x):
+                    break
+            x += step.x
+            if met and max(inexactness, 0.01) * norm(step.x) <= rtol * norm(x):
+                return True
+            if not (met or step.final):
+                break
+        return False
 
     def _run(self, block: Array, alpha: float, rtol: float, start: Array | None) -> tuple[Array, Status]:
         """Solve for all the columns as one vector. They are scaled alike, so that the tolerance serves each."""
-        norms = np.linalg.norm(block, axis=0)
+        norms, status = np.linalg.norm(block, axis=0), Status.CONVERGED
         norms[norms == 0] = 1
-        gauge, preconditioner = Gauge(rtol, block.dtype, 0.0, True), self._nystrom.preconditioner(alpha)
-        start = None if start is None else (start / norms).ravel()
-        *_, step = islice(
-            cg(self._matrix, (block / norms).ravel(), gauge, start, preconditioner, shift=alpha), _MOST_STEPS
-        )
-        short = Status.ILL_CONDITIONED if step.final else Status.MAXITER
-        return step.x.reshape(block.shape) * norms, Status.CONVERGED if step.error <= max(rtol, 1e-6) else short
+        data, x = (block / norms).ravel(), np.zeros(block.size) if start is None else (start / norms).ravel()
+        with serial_blas():
+            if not self._refined(data, alpha, rtol, x):
+                *_, step = self._steps(self._matrix, data, alpha, rtol, x if x.any() else None)
+                x = step.x
+                if step.error > max(rtol, 1e-6):
+                    status = Status.ILL_CONDITIONED if step.final else Status.MAXITER
+        return x.reshape(block.shape) * norms, status
 
     def solve(self, alphas: Array, rtol: float) -> tuple[Array, list[Status]]:
         """The dual coefficients, with a column for each target."""

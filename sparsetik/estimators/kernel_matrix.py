@@ -1,7 +1,10 @@
 """Products with a kernel matrix, computed a cache-sized tile at a time and never stored."""
 
+import copy
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -17,7 +20,14 @@ from .samples import Samples
 _TILE = 320
 _controller = cache(ThreadpoolController)
 # BLAS's thread limit is the whole process's, so two fits must not set and restore it crosswise.
-_limiting = threading.Lock()
+_limiting = threading.RLock()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """BLAS's threads spin for a while after each call, on the cores that the tiles need."""
+    with _limiting, _controller().limit(limits=1, user_api="blas"):
+        yield
 
 
 def _spans(size: int) -> list[slice]:
@@ -29,7 +39,7 @@ def _in_threads(kernel: Kernel, task: Callable[[list[Any]], Any], jobs: list[Any
     count = min(threads_for(entries / 4), len(jobs)) if kernel.is_reentrant else 1
     if count == 1:
         return [task(jobs)]
-    with _limiting, _controller().limit(limits=1, user_api="blas"):
+    with serial_blas():
         return run_parts(task, [jobs[first::count] for first in range(count)])
 
 
@@ -56,15 +66,29 @@ class KernelMatrix(Operator):
     def __init__(self, kernel: Kernel, samples: Samples) -> None:
         super().__init__(samples.roots.shape, samples.roots.shape, np.float64)
         self._kernel, self._roots, self._level = kernel, samples.roots, samples.level
+        self._precision: type = np.float64
         self._left, self.right = kernel.sides(samples.X)
         self._tiles = [(span, self._left[span], self.right[span]) for span in _spans(self.shape[0])]
+
+    def in_single_precision(self) -> "tuple[KernelMatrix, float]":
+        """This matrix at half the cost, and the norm of its errors as judged from a sample: inf if there is none."""
+        if not self._kernel.narrows:
+            return self, math.inf
+        single = copy.copy(self)
+        single._precision = np.float32
+        single._tiles = [(span, left.astype(np.float32), right.astype(np.float32)) for span, left, right in self._tiles]
+        sample = [side[:: -(-self.shape[0] // _TILE)] for side in (self._left, self.right)]
+        errors = self._kernel.block(*(side.astype(np.float32) for side in sample)) - self._kernel.block(*sample)
+        return single, 2 * math.sqrt(np.mean(errors**2) * self.shape[0]) * self._roots.max() ** 2
 
     def _weighted(self, block: Array) -> Array:
         """S K S × block. Each tile below the diagonal serves its mirror image too."""
         block = self._roots[:, None] * block
+        unit = np.abs(block).max() or 1.0
+        block = (block / unit).astype(self._precision, copy=False)
 
         def task(pairs: list[tuple[int, int]]) -> Array:
-            out = np.zeros_like(block)
+            out = np.zeros(block.shape)
             for row, column in pairs:
                 (rows, left, _), (columns, _, right) = self._tiles[row], self._tiles[column]
                 tile = self._kernel.block(left, right)
@@ -74,7 +98,7 @@ class KernelMatrix(Operator):
             return out
 
         pairs = [(row, column) for row in range(len(self._tiles)) for column in range(row + 1)]
-        return self._roots[:, None] * sum(_in_threads(self._kernel, task, pairs, len(block) ** 2 // 2))
+        return unit * self._roots[:, None] * sum(_in_threads(self._kernel, task, pairs, len(block) ** 2 // 2))
 
     def projected(self, block: Array) -> Array:
         return block - np.outer(self._level, self._level @ block)

@@ -37,6 +37,8 @@ class Kernel:
 
     #: Whether blocks may be computed in several threads at once.
     is_reentrant = True
+    #: Whether `block` works in single precision, given sides of that type.
+    narrows = False
 
     def sides(self, X: Any) -> tuple[Any, Any]:
         X = X.astype(float, copy=False)
@@ -82,6 +84,7 @@ class Matern(Kernel):
         self._root, self._nu, self._centre = math.sqrt(gamma), nu, centre
         # A rough kernel depends on the distance itself, to which the expansion's rounding adds its square root.
         self._expands = centre is None or (nu >= 1.5 and _squared_norms(self._scaled(X)).max() < _FARTHEST_EXPANDED)
+        self.narrows = self._expands and centre is not None and nu in (1.5, 2.5, math.inf)
 
     def _scaled(self, X: Any) -> Any:
         return self._root * (

@@ -17,7 +17,7 @@ _SPACING = 0.5  # Of the grid, in log λ. The score is so smooth that a polynomi
 _WINDOW = np.arange(-3, 4)
 _FINE = np.linspace(-3, 3, 1201)
 _INTERPOLATION = polynomial.polyvander(_FINE, 6) @ np.linalg.inv(polynomial.polyvander(_WINDOW, 6))
-_BLOCK_ENTRIES = 2**16
+_BLOCK_ENTRIES, _GROUP_ENTRIES = 2**16, 2**21
 
 
 @dataclass(frozen=True)
@@ -48,34 +48,36 @@ class Smoother:
 
     def scores(self, lams: Array) -> Array:
         """The sum of squared leave-one-out residuals, for each column (rows) and λ."""
-        left = residual_factors(self.values, lams).T
-        (size, columns), rank = self.outside.shape, self.values.size
-        totals, height = np.zeros((columns, lams.size)), max(_BLOCK_ENTRIES // max(rank, lams.size), 256)
-        for start in range(0, size, height):
+        left, width = residual_factors(self.values, lams).T, max(_GROUP_ENTRIES // (self.values.size * lams.size), 1)
+        return np.vstack([self._scores(left, slice(at, at + width)) for at in range(0, self.outside.shape[1], width)])
+
+    def _scores(self, left: Array, columns: slice) -> Array:
+        outside = self.outside[:, columns]
+        loads = (self.coefficients[:, columns, None] * left[:, None]).reshape(len(left), -1)
+        totals, height = np.zeros((outside.shape[1], left.shape[1])), max(_BLOCK_ENTRIES // max(loads.shape), 256)
+        for start in range(0, len(outside), height):
             rows = slice(start, start + height)
-            u, shares = self.rows(rows), self.shares[rows]
+            u, copies = self.rows(rows), 1 / self.shares[rows]
             squares = u * u
             # 1 − leverage is a sum of positive terms here, so it keeps its digits as λ → 0.
-            spare = 1 - self.fixed_leverages[rows] - squares @ np.ones(rank)
+            spare = 1 - self.fixed_leverages[rows] - squares @ np.ones(len(left))
             interpolated = spare < 1e-9
             spare[interpolated] = 0
             inflation = squares @ left
-            inflation += (spare + (1 / shares - 1))[:, None]
-            np.divide((1 / shares)[:, None], inflation, out=inflation)
-            for column, total in enumerate(totals):
-                residuals = u @ (left * self.coefficients[:, column, None])
-                residuals += np.where(interpolated, 0, self.outside[rows, column])[:, None]
-                residuals *= inflation
-                total += np.einsum("il,il->l", residuals, residuals)
+            inflation += (spare + (copies - 1))[:, None]
+            np.square(np.divide(copies[:, None], inflation, out=inflation), out=inflation)
+            residuals = (u @ loads).reshape(len(u), *totals.shape)
+            residuals += np.where(interpolated[:, None], 0, outside[rows])[:, :, None]
+            totals += np.einsum("icl,il->cl", np.square(residuals, out=residuals), inflation)
         return totals
 
 
 def _lowest(spectrum: Spectrum) -> float:
     """How far down to look. With data to spare, the score falls from λ = 0 until about the plug-in's λ."""
     least = spectrum.extent[0]
-    if not spectrum.counts.weights[-1] or spectrum.is_trivial:
+    if not spectrum.counts.weights[-1]:
         return max(least / 100, spectrum.floor)
-    return max(min(least / 10, plug_in(spectrum, None).lam / 10), spectrum.floor)
+    return max(min(least / 3, plug_in(spectrum, None).lam / 4), spectrum.floor)
 
 
 def _least(scores: Array, logs: Array) -> Choice:
@@ -88,12 +90,32 @@ def _least(scores: Array, logs: Array) -> Choice:
     return Choice(math.exp(logs[middle] + _SPACING * _FINE[near][np.argmin(curve)]))
 
 
+def _scored(smoother: Smoother, lams: Array, wanted: Array) -> Array:
+    """The scores up the grid, as far as any `wanted` column's minimum can lie.
+
+    No score is below the plain residual, which rises with λ. GCV foretells where that passes the least score.
+    """
+    left = residual_factors(smoother.values, lams)
+    plain = (left**2 @ smoother.coefficients**2 + np.einsum("ic,ic->c", smoother.outside, smoother.outside))[:, wanted]
+    inflation = (smoother.count + 1) / (smoother.count - smoother.values.size + left.sum(axis=1))
+    likely = np.any(plain <= 1.05 * np.min(plain * inflation[:, None] ** 2, axis=0), axis=1)
+    reach = max(np.count_nonzero(likely) + 2, _WINDOW.size)
+    scores = smoother.scores(lams[:reach])
+    if reach < lams.size and np.any(plain[reach - 1] <= scores[wanted].min(axis=1)):
+        return np.hstack([scores, smoother.scores(lams[reach:])])
+    return scores
+
+
 def leave_one_out(smoother: Smoother) -> list[Choice]:
     """For each column, the λ that best predicts each observation from the others."""
     spectra = [smoother.spectrum(column) for column in range(smoother.outside.shape[1])]
+    wanted = np.flatnonzero([not spectrum.is_trivial for spectrum in spectra])
     greatest = spectra[0].extent[1]
-    top = math.log(100 * greatest)
-    steps = math.ceil((top - math.log(min(map(_lowest, spectra)))) / _SPACING)
-    logs = top - _SPACING * np.arange(steps, -1, -1)
-    pairs = zip(spectra, smoother.scores(np.exp(logs)), strict=True)
-    return [Choice(greatest) if spectrum.is_trivial else _least(scores, logs) for spectrum, scores in pairs]
+    choices = [Choice(greatest)] * len(spectra)
+    if wanted.size:
+        top, bottom = math.log(100 * greatest), math.log(min(_lowest(spectra[column]) for column in wanted))
+        logs = top - _SPACING * np.arange(math.ceil((top - bottom) / _SPACING), -1, -1)
+        scores = _scored(smoother, np.exp(logs), wanted)
+        for column in wanted:
+            choices[column] = _least(scores[column], logs[: scores.shape[1]])
+    return choices

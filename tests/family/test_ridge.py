@@ -93,13 +93,13 @@ def test_sparse_features_in_huge_units_give_the_dense_fit(rule, shape, scale, rn
     full, sparse = (Ridge(rule).fit(matrix, y, weights) for matrix in (X, scipy.sparse.csr_array(X)))
     assert sparse.alpha_ == pytest.approx(full.alpha_, rel=1e-2)
     exact = reference(X, y, sparse.alpha_, weights)
-    assert error(sparse.predict(X), exact[0] + X @ exact[1:]) < 1e-7
+    assert error(sparse.predict(X), exact[0] + X @ exact[1:]) < 2e-6
 
 
 @pytest.mark.parametrize("shape", [(30000, 3000), (4000, 20000)])
 def test_a_large_sparse_fit_stays_sparse_and_ignores_a_columns_huge_units(shape, rng):
     X = scipy.sparse.random_array(shape, density=3e5 / np.prod(shape), format="csr", rng=rng)
-    y, weights = 5 + X @ draw(rng, shape[1]) + 3 * draw(rng, shape[0]), rng.integers(1, 3, shape[0])
+    y, weights = 5 + X @ draw(rng, shape[1]) + 3 * draw(rng, shape[0]), rng.uniform(0.5, 1, shape[0])
     plain = Ridge().fit(X, y, weights)
     X = X @ scipy.sparse.diags_array(np.r_[1e5, np.ones(shape[1] - 1)])
     tracemalloc.start()

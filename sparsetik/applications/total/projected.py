@@ -61,8 +61,9 @@ def projected_points(
         misfit = spread**2 * mode / kappa - A.backward(A.forward(mode)) - mu * system.penalty.forward(mode)
         correction, turn = _smoothed(system, mu, gradient), _smoothed(system, mu, misfit)
         doubt, gap = math.sqrt(abs(dot(turn, misfit))), 1 - theta * kappa
-        change = norm(x - recent[-1]) if gap > 1e-6 else 0.0  # With no gap, x's mirror image is a minimum too.
-        error = max(change, norm(correction) / min(max(gap, 1e-3), 1)) / (norm(x) or 1)
+        # With no gap the minimum is not unique, so only the correction counts.
+        error = max(norm(x - recent[-1]), norm(correction) / min(max(gap, 1e-3), 1)) if gap > 1e-6 else norm(correction)
+        error /= norm(x) or 1
         # Until the least curvature is known to be positive, the point may be a saddle.
         yield point._replace(x=x), error if doubt * theta * kappa < gap else max(error, doubt**2)
         recent = [*recent[-_KEPT:], x]
