@@ -4,8 +4,9 @@ numba's own OpenMP layer kills a forked child and fights threaded BLAS for cores
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from itertools import pairwise
 from numbers import Integral
 from typing import TypeVar
@@ -17,6 +18,7 @@ Outcome = TypeVar("Outcome")
 GRAIN = 150_000
 
 _chosen: int | None = None
+_share: int | None = None
 _pool: ThreadPoolExecutor
 
 
@@ -43,11 +45,27 @@ def set_threads(n: int | None) -> None:
     _chosen = None if n is None else int(n)
 
 
+def usable_cpus() -> set[int]:
+    """The CPUs that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+@contextmanager
+def at_most(count: int) -> Iterator[None]:
+    """Lower the default number of threads for a while, to leave cores to other processes."""
+    global _share
+    outer, _share = _share, count
+    try:
+        yield
+    finally:
+        _share = outer
+
+
 def thread_count() -> int:
     """The number of threads that large kernels use."""
     if _chosen is not None:
         return _chosen
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = _share or len(usable_cpus())
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cpus, int(limit)) if limit.isdecimal() and int(limit) > 0 else cpus
 

@@ -1,6 +1,7 @@
 """Fused, threaded updates of flat contiguous vectors of one dtype.
 
-Scalars are real, so a complex vector is treated as a real one of twice the length. Sums are in float64.
+Scalars are real, so a complex vector is treated as a real one of twice the length. Sums are in float64, and
+cover all ranks where the vectors are split.
 """
 
 import math
@@ -12,6 +13,7 @@ import scipy.linalg
 from numpy.typing import DTypeLike, NDArray
 
 from .compilation import kernel
+from .sums import over, state
 from .threads import GRAIN, run_ranges
 
 Array = NDArray[Any]
@@ -31,6 +33,13 @@ def as_real(x: Array) -> Array:
 
 
 def _run(function: Callable[..., Any], vectors: tuple[Array, ...], *scalars: float) -> Any:
+    sums = _run_here(function, vectors, scalars)
+    if (ranks := state.splitting) is None:
+        return sums
+    return over(ranks, sums) if isinstance(sums, float) else [over(ranks, value) for value in sums]
+
+
+def _run_here(function: Callable[..., Any], vectors: tuple[Array, ...], scalars: tuple[float, ...]) -> Any:
     if vectors[0].dtype.kind == "c":
         vectors = tuple(map(as_real, vectors))
     length = vectors[0].size
@@ -86,7 +95,8 @@ def combine_serially(out: Array, x: Array, scale: float, keep: float) -> float:
 
 def combine(out: Array, x: Array, scale: float = 1.0, keep: float = 0.0) -> float:
     """Set ``out = scale * x + keep * out`` and return ‖out‖². With ``keep=0``, `out` may be uninitialised."""
-    if out.size < GRAIN and out.dtype.kind == "f":  # On small problems the dispatch would cost the most.
+    # On small problems the dispatch would cost the most.
+    if out.size < GRAIN and out.dtype.kind == "f" and state.splitting is None:
         return combine_serially(out, x, scale, keep)
     return _run(combine_serially, (out, x), scale, keep)
 
@@ -119,7 +129,9 @@ def advance(x: Array, direction: Array, new: Array, length: float, scale: float,
     return _run(_advance, (x, direction, new), length, scale, keep)
 
 
-def random_signs(rng: np.random.Generator, size: int, dtype: DTypeLike) -> Array:
-    """A vector of ±1, the probe of least variance for a trace."""
-    bits = np.unpackbits(np.frombuffer(rng.bytes(-(-size // 8)), np.uint8), count=size)
+def random_signs(rng: np.random.Generator, size: int, dtype: DTypeLike, start: int = 0) -> Array:
+    """A vector of ±1, the probe of least variance for a trace: entries `start` onwards of a new generator's."""
+    words, skip = divmod(start, 64)
+    stream = rng.bit_generator.advance(words).random_raw(-(-(skip + size) // 64))  # type: ignore[attr-defined]
+    bits = np.unpackbits(stream.view(np.uint8), count=skip + size)[skip:]
     return (2 * bits.view(np.int8) - 1).astype(dtype)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..backend.sums import Lagging, merged
 from ..backend.vectors import Array, combine, dot
 from ..operators.base import Operator
 from .convergence import Gauge, Preconditioner, Step, preconditioned_square
@@ -25,39 +26,43 @@ def cgls(
     """
     x = np.zeros(operator.shape[1], data.dtype) if start is None else start.copy()
     residual, image, gradient = data.copy(), np.empty_like(data), np.empty_like(x)
-    misfit = operator.range_dot(data, data) if start is None else operator.apply(x, residual, -1.0, 1.0)
+    if start is not None:
+        operator.apply(x, residual, -1.0, 1.0)
 
     def weigh(vector: Array) -> float:
         """λ² vᴴ Q v, with −λ² Q v left in `gradient`."""
         penalty.apply(vector, gradient, -(lam**2), 0.0)
         return -dot(vector, gradient)
 
-    def descend() -> tuple[float, Array, float]:
-        """The objective, the preconditioned gradient, and the gradient's square in M's inner product."""
-        objective = misfit + weigh(x)
-        square = operator.apply_adjoint(residual, gradient, 1.0, 1.0)
-        if preconditioner is None or square == 0:
-            return objective, gradient, square
-        descent = preconditioner(gradient)
-        return objective, descent, preconditioned_square(dot(gradient, descent))
+    def descend(direction: Array | None) -> tuple[float, Array, float, float]:
+        """The objective, the preconditioned gradient, and the gradient's products with that and `direction`."""
+        with merged:
+            objective = operator.range_dot(residual, residual) + weigh(x)
+            square = operator.apply_adjoint(residual, gradient, 1.0, 1.0)
+            lean = 0.0 if direction is None else dot(direction, gradient)
+        descent = gradient if preconditioner is None else preconditioner(gradient)
+        if preconditioner is not None:
+            square = preconditioned_square(dot(gradient, descent), square)
+        return float(objective), descent, float(square), float(lean)
 
-    objective, descent, square = descend()
+    objective, descent, square, _ = descend(None)
     if square == 0:
         yield Step(x, objective, 0.0, True)
         return
-    direction, slope = descent.copy(), square
+    direction, slope, latest_direction = descent.copy(), square, Lagging()
     while True:
         del descent
-        curvature = operator.apply(direction, image) + weigh(direction)
+        with merged:
+            curvature = operator.apply(direction, image) + weigh(direction)
         # The true slope, not `square`, keeps each step a descent once rounding has set in.
-        length = slope / curvature
-        size = math.sqrt(combine(x, direction, length, 1.0))
-        combine(residual, image, -length, 1.0)
-        misfit = operator.range_dot(residual, residual)
-        previous = square
-        objective, descent, square = descend()
-        direction_square = combine(direction, descent, 1.0, square / previous)
-        slope = dot(direction, gradient)
+        curvature, previous = float(curvature), square
+        with merged:
+            x_square = combine(x, direction, slope / curvature, 1.0)
+            combine(residual, image, -slope / curvature, 1.0)
+        objective, descent, square, lean = descend(direction)
+        with merged:
+            direction_square = combine(direction, descent, 1.0, square / previous)
+        slope = square + square / previous * lean
         pivot = math.sqrt(curvature / previous)
         step = gauge.judge(
             x,
@@ -65,8 +70,8 @@ def cgls(
             pivot=pivot,
             coupling=pivot * math.sqrt(square / previous),
             gradient=math.sqrt(square),
-            direction=math.sqrt(direction_square),
-            size=size,
+            direction=math.sqrt(latest_direction(direction_square)),
+            size=math.sqrt(x_square),
         )
         # In exact arithmetic the two are equal; when they part, the gradient is rounding noise.
         if abs(slope - square) > square / 2:

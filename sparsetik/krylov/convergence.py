@@ -26,9 +26,9 @@ class Step(NamedTuple):
     final: bool
 
 
-def preconditioned_square(value: float) -> float:
-    """Pass on gᴴ M g, which must be positive."""
-    if not value > 0:
+def preconditioned_square(value: float, plain_square: float = 1.0) -> float:
+    """Pass on gᴴ M g, which must be positive unless gᴴ g is zero."""
+    if not (value := float(value)) > 0 and float(plain_square):
         raise ValueError(f"the preconditioner is not positive definite: gᴴ M g = {value:.3g}")
     return value
 
@@ -114,7 +114,7 @@ class Gauge:
         steps = len(self._factor) // 2
         error = min(self._likely_error(self._suspected, smoothed, residual, gradient, size), certain)
         # The size of K x, for the stacked K that the iteration works on.
-        image = self._greatest * size * (gradient / (direction * math.sqrt(self.share)) if gradient else 1.0)
+        image = self._greatest * size * (gradient / (direction * math.sqrt(self.share)) if direction else 1.0)
         at_rounding = gradient <= self._eps * self._greatest * residual or residual <= self._eps * image
         # The Ritz value only falls, so a stale one can stop nothing that a fresh one would not.
         near_end = error <= self._rtol or at_rounding

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backend.sums import merged, state
 from ..backend.vectors import Array, dot, norm
 from ..operators.base import Operator
 from .convergence import Preconditioner, preconditioned_square
@@ -43,17 +44,21 @@ def golub_kahan(
     u, p = start, np.zeros(operator.shape[1], start.dtype)
     beta, alpha = math.sqrt(operator.range_dot(u, u)), math.inf
     while beta > 0:
-        alpha = math.sqrt(adjoint(u, p, 1 / beta, -beta / alpha))
+        with merged:
+            square = adjoint(u, p, 1 / beta, -beta / alpha)
         v = p
+        if preconditioner is not None:
+            v = preconditioner(p)
+            square = preconditioned_square(dot(p, v), square)
+        alpha = math.sqrt(square)
         if orthogonalise is not None:
             alpha = orthogonalise(p, alpha)
-        if preconditioner is not None and alpha > 0:
-            v = preconditioner(p)
-            alpha = math.sqrt(preconditioned_square(dot(p, v)))
         yield Entry(beta, alpha, v)
         if alpha == 0:
             return
-        beta = math.sqrt(forward(v, u, 1 / alpha, -alpha / beta))
+        with merged:
+            square = forward(v, u, 1 / alpha, -alpha / beta)
+        beta = math.sqrt(square)
     yield Entry(beta, 0.0, p)
 
 
@@ -70,7 +75,7 @@ class Bidiagonalisation:
         size = operator.shape[1]
         affordable = max(_FEWEST_STORED, int(2 * operator.cost() + 2e5) // size)
         capacity = min(size + 1, affordable, _STORED_ENTRIES // size)
-        stores = covariance is None and size * _FEWEST_STORED <= _STORED_ENTRIES
+        stores = covariance is None and state.splitting is None and size * _FEWEST_STORED <= _STORED_ENTRIES
         self._basis = np.empty((capacity, size), start.dtype) if stores else None
         self._negligible = float(np.finfo(start.dtype).eps)
         self.alphas: list[float] = []

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.sums import Lagging, merged
 from ..backend.vectors import Array, advance, combine, scaled
 from .convergence import Gauge, Step
 from .golub_kahan import Entry
@@ -41,9 +42,10 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
     if first.alpha == 0:
         yield Step(x, first.beta**2, 0.0, True)
         return
-    direction = scaled(first.vector, 1 / first.alpha)
+    direction, latest_x, latest_direction = scaled(first.vector, 1 / first.alpha), Lagging(), Lagging()
     for (_, alpha, vector), rho, theta, phi, objective in rotations(chain([first], entries), damp):
-        x_square, direction_square = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
+        with merged:
+            x_square, direction_square = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
         gradient = abs(theta * phi)
         step = gauge.judge(
             x,
@@ -51,8 +53,8 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
             pivot=rho,
             coupling=theta,
             gradient=gradient,
-            direction=gradient * math.sqrt(direction_square),
-            size=math.sqrt(x_square),
+            direction=gradient * math.sqrt(latest_direction(direction_square)),
+            size=math.sqrt(latest_x(x_square)),
         )
         yield step
         if step.final:
@@ -72,7 +74,8 @@ def lsmr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
         if step.final:
             yield step
             return
-        combine(x, step.x, gauge.share, 1 - gauge.share)
+        with merged:
+            combine(x, step.x, gauge.share, 1 - gauge.share)
         excess = (1 - gauge.share) ** 2 * (excess + max(previous - step.objective, 0.0))
         previous = step.objective
         yield step._replace(x=x, objective=step.objective + excess)

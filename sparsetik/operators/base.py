@@ -61,6 +61,11 @@ class Operator(LinearOperator):
         self.dtype = np.promote_types(least_dtype, np.float64)
         self.shape = (math.prod(range_shape), math.prod(domain_shape))
 
+    @property
+    def whole_shape(self) -> tuple[int, int]:
+        """The shape over all MPI ranks, on which every choice must rest so that they all choose alike."""
+        return self.shape
+
     def forward(self, x: Array) -> Array:
         """A x, for a flat contiguous x of a working dtype, in the same form. x is left unchanged."""
         raise NotImplementedError
@@ -200,7 +205,11 @@ class _ScaledRows(Operator):
     def __init__(self, operator: Operator, factors: Array) -> None:
         super().__init__(operator.domain_shape, operator.range_shape, operator.least_dtype)
         self._operator, self._factors = operator, factors
-        self._mean_weight = safe_norm(factors) ** 2 / factors.size
+        self._mean_weight = safe_norm(factors) ** 2 / (factors.size or 1)
+
+    @property
+    def whole_shape(self) -> tuple[int, int]:
+        return self._operator.whole_shape
 
     def forward(self, x: Array) -> Array:
         return np.multiply(self._operator.forward(x), self._factors, dtype=x.dtype)

@@ -65,6 +65,10 @@ class Multiple(InPlaceOperator):
         self._operator, self._factor = operator, factor
         self.transform, self._squares_fit = operator.transform, 1e-100 < factor < 1e100
 
+    @property
+    def whole_shape(self) -> tuple[int, int]:
+        return self._operator.whole_shape
+
     def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._operator.apply(x, out, self._factor * scale, keep)
 

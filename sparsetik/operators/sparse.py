@@ -85,7 +85,7 @@ class SparseMatrix(InPlaceOperator):
         return self._rows.values.size + sum(self.shape)
 
     def magnitude(self) -> float:
-        return self._rows.norm / math.sqrt(self.shape[1])
+        return self._rows.norm / math.sqrt(self.shape[1] or 1)
 
     def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
         return self.matrix.toarray().astype(working_dtype(dtype, self.least_dtype), copy=False)

@@ -128,7 +128,7 @@ class Preconditioners:
 
     def _scaling(self, lam: float) -> Built | None:
         # In a wide problem, scaling would spread out the many eigenvalues that equal λ².
-        if isinstance(self._gamma, Identity) and self._A.shape[0] < self._A.shape[1]:
+        if isinstance(self._gamma, Identity) and self._A.whole_shape[0] < self._A.shape[1]:
             return None
         diagonal = self._normal_diagonal(lam)
         if diagonal is None or self.diagonal is None or not self.diagonal.any():

@@ -14,7 +14,7 @@ MOST_ENTRIES = 10**8
 
 def entries(system: System) -> int:
     """The entries of the dense matrices that a direct method would form."""
-    rows, columns = system.A.shape
+    rows, columns = system.whole_shape
     return columns * (rows + (0 if system.plain else system.gamma.shape[0])) + (rows**2 if system.metric else 0)
 
 
@@ -25,29 +25,33 @@ def _step(system: System) -> float:
 def _forming(system: System) -> float:
     operators = [system.A] if system.plain else [system.A, system.gamma]
     by_products = (operator for operator in operators if not hasattr(operator, "matrix"))
-    return entries(system) + sum(min(operator.shape) * (operator.cost() + _CALL) for operator in by_products)
+    return entries(system) + sum(min(operator.whole_shape) * (operator.cost() + _CALL) for operator in by_products)
 
 
 def _decomposing(system: System) -> float:
-    columns = system.A.shape[1]
+    columns = system.whole_shape[1]
     short, long = sorted((entries(system) // columns, columns))
-    roots = _BLAS * 8 * system.A.shape[0] ** 3 if system.metric else 0
+    roots = _BLAS * 8 * system.whole_shape[0] ** 3 if system.metric else 0
     return roots + (1 if system.plain else 3) * (_BLAS * short**2 * (4 * long + 6 * short) + 100 * short**2)
 
 
 def suits_cholesky(system: System) -> bool:
     """Whether the normal equations are not much larger than the problem."""
-    return not (system.metric or system.covariance) and system.A.shape[1] ** 2 <= 4 * entries(system)
+    return not (system.metric or system.covariance or system.ranks.splits_unknowns) and system.whole_shape[
+        1
+    ] ** 2 <= 4 * entries(system)
 
 
 def direct_steps(system: System, for_rule: bool) -> float:
     """How many steps cost as much as a direct solve; infinite if that would be too large to pick unasked."""
+    if system.ranks.splits_unknowns:
+        return math.inf
     if system.is_decomposed:
         return 0
     decomposing = _decomposing(system)
     if decomposing > _LONGEST_FACTORISATION or entries(system) > MOST_ENTRIES / 4:
         return math.inf
-    columns = system.A.shape[1]
+    columns = system.whole_shape[1]
     cholesky = _BLAS * columns * (entries(system) + columns**2 / 3) / 2
     factoring = cholesky if suits_cholesky(system) and not for_rule else decomposing
     return (_forming(system) + factoring) / _step(system)

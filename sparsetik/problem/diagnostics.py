@@ -44,9 +44,10 @@ def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnosti
     if (spectrum := choice.spectrum) is None:
         return None
     (low, high), lam = spectrum.limits, choice.lam
-    lams = log_grid(min(max(low, lam / _SPAN), lam / 3), max(min(high, lam * _SPAN), 3 * lam), 6)
+    exact = np.array_equal(spectrum.counts.nodes, spectrum.energies.nodes)
+    lams = log_grid(min(max(low, lam / (_SPAN if exact else 10)), lam / 3), max(min(high, lam * _SPAN), 3 * lam), 6)
     counts, (nodes, energies) = spectrum.counts, spectrum.energies
-    if np.array_equal(counts.nodes, nodes):
+    if exact:
         energies = energies / np.maximum(counts.weights, 1e-300)
     shown = (nodes > 0) & np.isfinite(nodes)
     traced = counts.greatest() > 0

@@ -65,7 +65,7 @@ class _Influence(Operator):
 def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> DegreesOfFreedom:
     # zᴴ H z is the Gauss quadrature of the solve's bidiagonal, and its error is the square of x's.
     influence, probes = _Influence(system, lam, 0.03 * math.sqrt(rtol)), system.probes(dtype)
-    largest_rank = 0 if system.metric else min(_SKETCH_ENTRIES // max(system.A.shape), *system.A.shape)
+    largest_rank = min(_SKETCH_ENTRIES // max(system.whole_shape), *system.whole_shape) if system.sketchable else 0
     forms: list[float] = []
     corrections: list[float] = []
     vectors, eigenvalues = np.zeros((system.A.shape[0], 0), dtype), np.zeros(0)
@@ -86,7 +86,11 @@ def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> De
         solves_per_column = 8 * influence.solves / influence.steps if system.plain else 2
         if rank > max(eigenvalues.size, value / 2) and rank * solves_per_column < needed - wanted:
             del vectors
-            vectors, values = probes.leading_part(system.A if system.plain else influence, rank, int(system.plain))
+            vectors, values = (
+                probes.leading_part(system.A, rank, 1)
+                if system.plain
+                else probes.leading_part(influence, rank, 0, square=True)
+            )
             eigenvalues = filter_factors(values, lam or 1e-6 * values[0]) if system.plain else values
             corrections = []
         else:
@@ -126,7 +130,7 @@ def degrees_of_freedom(
     rtol : float
         The relative error to stay within.
     **options
-        `Problem`'s other keywords: `prior_covariance`, `prior_precision`, `check_adjoint` and `seed`.
+        `Problem`'s other keywords: `prior_covariance`, `prior_precision`, `check_adjoint`, `seed` and `comm`.
 
     Returns
     -------
@@ -140,5 +144,6 @@ def degrees_of_freedom(
     """
     lam, rtol = checked_number("lam", lam), checked_number("rtol", rtol, positive=True)
     problem = Problem(A, gamma=gamma, weights=weights, **options)
-    system = problem.system()
-    return trace(system, system.inner_lam(lam, problem.dtype()), rtol, problem.dtype())
+    with problem.ranks.together():
+        system, dtype = problem.system(), problem.dtype()
+        return trace(system, system.inner_lam(lam, dtype), rtol, dtype)

@@ -55,7 +55,7 @@ class Group:
             frees = (system.remove_free_part(data) for system, data in zip(systems, reduced, strict=True))
             pairs = zip(self.origins, frees, strict=True)
             self.origins = [prior if free is None else free if prior is None else prior + free for prior, free in pairs]
-        data_unit = unit_of(max(float(np.abs(data).max()) for data in reduced))
+        data_unit = unit_of(max(systems[0].ranks.gather(max(float(np.abs(data).max(initial=0)) for data in reduced))))
         self.x_unit = data_unit / systems[0].unit
         self.residual_unit = self.x_unit * systems[0].residual_unit
         self.columns = []

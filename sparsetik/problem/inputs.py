@@ -30,7 +30,7 @@ def numeric(name: str, values: Any) -> Array:
 def as_columns(name: str, array: Array, shape: Shape, *, scalar: bool = True) -> Array:
     """`array` with one row for each entry of `shape`, and one column unless it has several."""
     size = math.prod(shape)
-    if array.ndim == 2 and len(array) == size and array.size:
+    if array.ndim == 2 and len(array) == size and array.shape[1]:
         return array
     if array.shape in ((size,), shape):
         return array.reshape(size, 1)
@@ -74,7 +74,7 @@ def checked_weights(weights: Any, shape: Shape, name: str = "weights") -> Array 
     columns = finite_columns(name, weights, shape)
     if columns is not None and columns.dtype.kind == "c":
         raise TypeError(f"{name} must be real, as inverse variances are")
-    if columns is not None and columns.min() < 0:
+    if columns is not None and columns.min(initial=0) < 0:
         row = np.argmin(columns.min(axis=1))
         raise ValueError(f"{name} must not be negative, but entry {row} is {columns.min()}")
     return columns

@@ -26,7 +26,7 @@ _SLOW = 40  # The step at which an iteration that is still far from its toleranc
 
 
 def default_maxiter(system: System) -> int:
-    return min(1000 + 50 * system.A.shape[1], 100_000)
+    return min(1000 + 50 * system.whole_shape[1], 100_000)
 
 
 def last_step(steps: Iterator[Step], limit: int) -> Step:
@@ -43,12 +43,14 @@ def gauge_for(system: System, lam: float, rtol: float, dtype: np.dtype[Any], bui
     penalty = lam * system.gamma_magnitude
 
     def ceiling() -> float:
-        if system.count < system.A.shape[1]:
+        if system.count < system.whole_shape[1]:
             return math.inf if system.plain else 2 * penalty
         least = math.inf
         if (diagonal := system.preconditioners.diagonal) is not None:  # No singular value is above a column's norm.
-            least = math.sqrt(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf))
-        if system.roots is not None:
+            least = math.sqrt(
+                min(system.ranks.gather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf)))
+            )
+        if system.roots is not None and system.ranks.team is None:
             rank = system.roots.size - system.A.shape[1]
             least = min(
                 least, 10 * np.partition(system.roots, rank)[rank] * system.unweighted.magnitude() / system.unit
@@ -167,7 +169,7 @@ class Iteration:
         if start is not None:
             operator.apply(start, residual, -1.0, 1.0)
         # Beside dear products, reorthogonalising costs little and saves many steps.
-        dear = self._method == "auto" and system.A.cost() > 100 * system.A.shape[1]
+        dear = self._method == "auto" and system.A.cost() > 100 * system.whole_shape[1]
         if preconditioner is None and (dear or self._method == "hybrid"):
             entries = Bidiagonalisation(operator, residual).replay()
         else:
@@ -192,13 +194,20 @@ class Iteration:
 
     def _decide_uniqueness(self, dtype: np.dtype[Any]) -> bool:
         system, unknowns = self._system, self._system.A.shape[1]
-        if system.count + (system.gamma.shape[0] if self._lam else 0) < unknowns:
+        if (
+            not (self._lam and system.plain)
+            and system.count + (self._lam and system.gamma.whole_shape[0]) < system.whole_shape[1]
+        ):
             return False
         if self._lam and system.sees_free_space(dtype):
             return True
         # With no data, a random start dies away unless part of it lies in a null space.
         dtype = np.promote_types(dtype, np.float64) if system.widens else dtype
-        noise = np.random.default_rng((system.seed, 3)).standard_normal(unknowns).astype(dtype)
+        noise = (
+            np.random.default_rng((system.seed, 3, getattr(system.unweighted, "first_column", 0)))
+            .standard_normal(unknowns)
+            .astype(dtype)
+        )
         gauge = gauge_for(system, self._lam, 1e-3, dtype, self._built)
         steps = self._run(np.zeros(system.A.shape[0], dtype), gauge, noise)
         return any(norm(step.x) < 1e-3 for step in islice(steps, default_maxiter(system)))

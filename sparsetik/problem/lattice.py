@@ -8,13 +8,14 @@ import numpy as np
 
 from ..backend.vectors import Array
 from ..krylov.convergence import Step
+from ..rules.catalogue import Rule
 from ..rules.choice import Choice, Verdict
 from ..spectral.quadrature import condition_number
 from ..spectral.spectrum import Measure, Spectrum
 from ..spectral.subspace import SolutionSubspace
 from .column import Column, Solution
 from .inputs import Request
-from .iteration import Iteration, default_maxiter
+from .iteration import Iteration, default_maxiter, last_step
 from .monitor import Monitor
 from .search import Search, TraceSample
 from .system import System
@@ -22,6 +23,7 @@ from .system import System
 _RATIO = 3.0  # Between neighbouring trial values.
 _HIGHEST = 24  # A power of that ratio, counted from the balanced λ.
 _EXACT_RTOLS = 2e-4, 4e-3  # For the data and the probes, under rules that look for a shallow minimum.
+_SCOUTING_STEPS = 100
 _PATIENCE = 1000  # Steps in one trial, after which a search that has met no noise goes no lower.
 _FEWEST_KEPT, _KEPT_ENTRIES = 4, 2**24
 
@@ -43,8 +45,33 @@ class LatticeSearch(Search[_Trials]):
         super().__init__(columns, request, samples)
         self._plan: list[float] = list(request.first_trials)
         self._lowest = -9 if np.finfo(self.dtype).bits == 32 else -24
-        self._longest = 0
+        self._longest, self._scouted = 0, False
         self._condition_known = False
+
+    def choose(self, rule: Rule, noise: float | None) -> Choice:
+        if not self._scouted:
+            self._scouted, shift = True, self._scout()
+            self._plan = [power + shift for power in self._plan]
+        return super().choose(rule, noise)
+
+    def _scout(self) -> int:
+        """How far above the balanced λ to begin.
+
+        Under a smoothing A, that λ leaves thousands of parameters and a slow solve, while a large one leaves
+        little but Γ, whose inverse is at hand. The search then comes down only as far as it has to.
+        """
+        system, column = self.system, self.columns[0]
+        if (
+            self.request.preconditioner != "auto"
+            or system.plain
+            or system.preconditioners.named("transform", self._trial(self._plan[0]))
+        ):
+            return 0
+        for shift in range(0, _HIGHEST - 6, 3) if system.preconditioners.penalty is not None else ():
+            steps = Iteration(system, self._trial(shift), "cgls", "auto", explores=True).steps(column.data, 1e-2)
+            if last_step(steps, _SCOUTING_STEPS).final:
+                return shift
+        return 0
 
     def _trial(self, power: float) -> float:
         return float(self.system.balance * _RATIO**power)
@@ -76,7 +103,7 @@ class LatticeSearch(Search[_Trials]):
             if power in projection.done or (monitor.halt is not None and projection.done):
                 continue
             lam = self._trial(power)
-            if len(subspace) >= max(_FEWEST_KEPT, _KEPT_ENTRIES // system.A.shape[1]):
+            if len(subspace) >= max(_FEWEST_KEPT, _KEPT_ENTRIES // system.whole_shape[1]):
                 nearest = sorted(projection.done, key=lambda other: abs(other - power))
                 subspace.restrict([self._trial(other) for other in nearest[: len(subspace) - 1]])
             step = self._solve(projection, lam, monitor, column)

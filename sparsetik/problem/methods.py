@@ -33,6 +33,8 @@ Exact = DiagonalForm | Decomposition | StandardForm
 
 def exact_form(system: System) -> Exact:
     """The system in a basis that diagonalises it."""
+    if system.ranks.splits_unknowns:
+        raise ValueError('method="direct" needs all of x on one rank, but the unknowns are split')
     if system.diagonal_form is None and costs.entries(system) > costs.MOST_ENTRIES:
         raise ValueError(
             f'method="direct" would form {costs.entries(system):.1e} matrix entries, and its limit is '
@@ -67,7 +69,7 @@ def solve_directly(column: Column, lam: float) -> Solution:
     # In single precision, only the SVD can tell A's rounding from its range.
     needs_rank = lam == 0 and np.finfo(column.data.dtype).bits == 32
     if unfactored and not needs_rank and costs.suits_cholesky(system) and costs.entries(system) <= costs.MOST_ENTRIES:
-        x = system.normal_equations.solve(column.data, lam)
+        x = system.normal_equations.solve(system.whole_and_white(column.data), lam)
     if x is None:
         x = exact_form(system).solve(column.data, lam)
     x, residual = np.ascontiguousarray(x, column.data.dtype), column.data.copy()

@@ -46,6 +46,14 @@ class Iterate:
         return f"step {self.iterations}: λ = {self.lam:.4g}, objective = {self.objective:.6g}, error = {self.error:.2g}"
 
 
+def asks_to_stop(callback: Callable[[Iterate], Any], iterate: Iterate) -> bool:
+    try:
+        answer = callback(iterate)
+    except StopIteration:
+        return True
+    return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
 class ProgressBar:
     """Shows the digits gained towards `rtol`. Unasked, it appears only on long work in a terminal or notebook."""
 
@@ -103,13 +111,9 @@ class Monitor:
             self.halt = Status.MAXITER
         if self._callback is not None:
             iterate = Iterate(len(self._rows), *row, lambda: self._restore(x()))
-            try:
-                answer = self._callback(iterate)
-            except StopIteration:
-                answer = True
-            iterate.expire()
-            if isinstance(answer, bool | np.bool_) and answer:
+            if asks_to_stop(self._callback, iterate):
                 self.halt = Status.STOPPED
+            iterate.expire()
         return self.halt is not None
 
     @property

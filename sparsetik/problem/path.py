@@ -67,14 +67,14 @@ def solve_path(
         raise ValueError(f"a path takes one right-hand side, but b has {len(parts)} columns")
     system = problem.system(0, parts[0].missing)
     ascending, places = np.unique([system.inner_lam(float(lam), dtype) for lam in values], return_inverse=True)
-    with closing(ProgressBar(request.progress, request.rtol)) as bar:
+    with closing(ProgressBar(request.progress if problem.ranks.speaks else False, request.rtol)) as bar:
         group = Group([system], parts, dtype, request, bar, centre=True)
         (column,) = group.columns
         column.monitor.limit = limit = request.maxiter or default_maxiter(system)
         if system.diagonal_form or (is_quick(system, True) and maxiter is None):
             exact_form(system)
             solutions = [solve_directly(column, lam) for lam in ascending]
-        elif system.standard:
+        elif system.standard and not system.ranks.splits_unknowns:
             solutions = _by_one_run(column, ascending, request.rtol)
         else:
             solutions = _by_warm_starts(column, ascending, request.rtol, limit)

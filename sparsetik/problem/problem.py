@@ -12,7 +12,6 @@ import numpy as np
 from ..backend.vectors import Array, working_dtype
 from ..operators.base import Operator, check_finite
 from ..operators.composed import Identity
-from ..operators.convert import as_operator
 from ..operators.differences import Gradient
 from ..operators.warn import warn
 from ..rules.catalogue import Rule
@@ -21,6 +20,7 @@ from .group import Part, solve_quadratic
 from .inputs import Request
 from .monitor import Iterate, ProgressBar
 from .penalties import Penalty, bound_columns, checked_gamma, resolved_terms
+from .ranks import Ranks
 from .result import Outcome, Result, worst
 from .search import TraceSample
 from .system import System
@@ -53,8 +53,24 @@ class Problem:
         prior_precision: Any = None,
         check_adjoint: bool = True,
         seed: int = 0,
+        comm: Any = None,
     ) -> None:
-        self.A = as_operator(A, "A", check_adjoint=check_adjoint)
+        self.ranks = Ranks(comm, A)
+        with self.ranks.together():
+            self._set_up(A, gamma, weights, prior_covariance, prior_precision, check_adjoint, seed)
+
+    def _set_up(
+        self,
+        A: Any,
+        gamma: Any,
+        weights: Any,
+        prior_covariance: Any,
+        prior_precision: Any,
+        check_adjoint: bool,
+        seed: int,
+    ) -> None:
+        self.ranks.check_penalty(A, gamma, weights, prior_covariance, prior_precision)
+        self.A = self.ranks.operator(A, check_adjoint)
         rows, unknowns = self.A.shape
         self.gamma = checked_gamma(gamma, prior_precision, self.A.domain_shape, check_adjoint)
         self._covariance = self._precision = self._weights = None
@@ -70,7 +86,8 @@ class Problem:
             self._weights = inputs.checked_weights(weights, self.A.range_shape)
         self._general = not (prior_covariance is None and prior_precision is None and self._precision is None)
         self._seed = inputs.checked_seed(seed)
-        self._eps = float(np.finfo(working_dtype(*inputs.floating_types(A) or [np.dtype(float)])).eps)
+        self.ranks.insist(seed=self._seed)
+        self._eps = float(np.finfo(self._common_dtype(inputs.floating_types(A))).eps)
         self._types = inputs.floating_types(A, gamma, weights, prior_covariance, prior_precision)
         self._shared: System | None = None
         self._check_adjoint, self._gamma_is_implied = check_adjoint, False
@@ -100,12 +117,15 @@ class Problem:
 
     def system(self, column: int | None = None, missing: Array | None = None, like: System | None = None) -> System:
         """The system for one column of b, whose `missing` data are left out, in the units of `like`."""
-        several = self._weights is not None and self._weights.shape[1] > 1
+        several = self.ranks.any(self._weights is not None and self._weights.shape[1] > 1)
         if several and column is None:
             raise ValueError("weights has several columns, but only one is of use here")
-        weights = None if self._weights is None else self._weights[:, (column or 0) if several else 0]
-        build = partial(System, self.A, self.gamma, eps=self._eps, seed=self._seed, covariance=self._covariance)
-        if missing is not None and missing.any():
+        weights = None if self._weights is None else self._weights[:, (column or 0) % self._weights.shape[1]]
+        build = partial(
+            System, self.A, self.gamma, eps=self._eps, seed=self._seed, covariance=self._covariance, ranks=self.ranks
+        )
+        if self.ranks.any(missing is not None and missing.any()):
+            missing = np.zeros(self.A.shape[0], bool) if missing is None else missing
             if self._precision is not None:
                 raise ValueError("masked data cannot be left out of a full precision; remove them from its covariance")
             return build(~missing if weights is None else weights * ~missing, like=like)
@@ -116,7 +136,11 @@ class Problem:
 
     def dtype(self, *arrays: Any) -> np.dtype[Any]:
         """The type of x, given the inputs of a solve."""
-        return working_dtype(*(self._types + inputs.floating_types(*arrays) or [np.dtype(float)]))
+        return self._common_dtype(self._types + inputs.floating_types(*arrays))
+
+    def _common_dtype(self, types: list[np.dtype[Any]]) -> np.dtype[Any]:
+        everyones = [dtype for part in self.ranks.gather(types if self.A.shape[0] else []) for dtype in part]
+        return working_dtype(*everyones or [np.dtype(float)])
 
     def solve(
         self,
@@ -137,22 +161,23 @@ class Problem:
         progress: bool | None = None,
     ) -> Result:
         """Solve for b at `lam`, a number or a rule's name. See `sparsetik.solve`."""
-        request = inputs.checked_request(
-            lam,
-            self.dtype(b, prior, x0),
-            self.A.shape[1],
-            penalty=penalty,
-            bounds=bounds,
-            noise=noise,
-            prior_std=prior_std,
-            method=method,
-            preconditioner=preconditioner,
-            rtol=rtol,
-            maxiter=maxiter,
-            callback=callback,
-            progress=progress,
-        )
-        outcomes = self.solve_each(b, request, prior, x0)
+        with self.ranks.together():
+            request = inputs.checked_request(
+                lam,
+                self.dtype(b, prior, x0),
+                self.A.shape[1],
+                penalty=penalty,
+                bounds=bounds,
+                noise=noise,
+                prior_std=prior_std,
+                method=method,
+                preconditioner=preconditioner,
+                rtol=rtol,
+                maxiter=maxiter,
+                callback=callback,
+                progress=progress,
+            )
+            outcomes = self.solve_each(b, request, prior, x0)
         if np.ndim(b) == 2 and len(b) == self.A.shape[0]:
             return side_by_side(outcomes)
         (only,) = outcomes
@@ -171,7 +196,8 @@ class Problem:
         """
         from .path import solve_path
 
-        return solve_path(self, b, lams, prior, rtol, **options)
+        with self.ranks.together():
+            return solve_path(self, b, lams, prior, rtol, **options)
 
     def posterior(self, result: Result, *, noise: float | None = None) -> "Posterior":
         """Error bars, samples and the resolution for one of this problem's results.
@@ -181,6 +207,8 @@ class Problem:
         """
         from .posterior import Posterior
 
+        if self.ranks.team is not None:
+            raise ValueError("a posterior cannot be taken under comm=")
         return Posterior(self.system(), result, noise, self.dtype(result.x))
 
     def parts(self, b: Any, request: Request, prior: Any, x0: Any, dtype: np.dtype[Any]) -> list[Part]:
@@ -199,6 +227,8 @@ class Problem:
                 hint = "; pass a full precision as aslinearoperator(P)" if columns.shape == (len(data),) * 2 else ""
                 raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}{hint}")
         self._check_data(values, data, missing)
+        if self.ranks.team is not None:
+            self.ranks.agree_on(request, count, prior=priors, x0=starts, bounds=box[0])
 
         def pick(columns: Array | None, index: int) -> Array | None:
             return None if columns is None else np.ascontiguousarray(columns[:, index % columns.shape[1]], dtype)
@@ -237,7 +267,8 @@ class Problem:
         owner = self.with_gamma(min(terms, key=lambda term: term.lam is not None).gamma)
         outcomes: list[Outcome] = []
         samples: dict[System, TraceSample] = {}
-        with closing(ProgressBar(request.progress, request.rtol)) as bar:
+        request = replace(request, callback=self.ranks.agreeing(request.callback))
+        with closing(ProgressBar(request.progress if self.ranks.speaks else False, request.rtol)) as bar:
             for group in [chosen] if one_lam else ([index] for index in chosen):
                 systems: list[System] = []
                 for index in group:

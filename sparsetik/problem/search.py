@@ -58,17 +58,17 @@ class TraceSample(Generic[Projection]):
             (spectrum.residual_trace(lam, 2), spectrum.residual_trace(lam)),
         )
         variance = max(2 * float(square) / max(float(mean), 1e-100) ** 2 for square, mean in pairs)
-        size = sum(self.system.A.shape)
+        size = sum(self.system.whole_shape)
         affordable = max(1, _PROBE_ENTRIES // (size * (40 if size < 2**18 else 4)))  # Small problems store a basis.
         wanted = int(min(math.ceil(variance / rule.trace_error**2), rule.most_probes, affordable))
         if wanted > self.wanted:
             self.wanted = wanted
             return True
-        rank = min(int(2 * trace) + 10, *self.system.A.shape)
+        rank = min(int(2 * trace) + 10, *self.system.whole_shape)
         if (
             self._leading is None
             and self.system.plain
-            and not self.system.metric
+            and self.system.sketchable
             and rank <= min(_MOST_DEFLATED, _PROBE_ENTRIES // (4 * size))
         ):
             self._leading = self.probes.leading_part(self.system.A, rank, 1)

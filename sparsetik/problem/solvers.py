@@ -32,6 +32,7 @@ def solve(
     seed: int = 0,
     callback: Callable[[Iterate], Any] | None = None,
     progress: bool | None = None,
+    comm: Any = None,
 ) -> Result:
     """Minimise ‖A x − b‖²_weights + λ² ‖Γ (x − prior)‖². Of several minimisers, give the nearest to `prior`.
 
@@ -79,6 +80,9 @@ def solve(
         Called with an `Iterate` after each step. It stops the solve by returning True.
     progress : bool, optional
         Whether to show a progress bar; by default only on long work in a terminal or notebook.
+    comm : mpi4py communicator, optional
+        Each rank passes its own rows of A, b and `weights`, in any split, and gets the whole x. The other
+        arguments are the same on every rank.
 
     Returns
     -------
@@ -97,6 +101,7 @@ def solve(
         prior_precision=prior_precision,
         check_adjoint=check_adjoint,
         seed=seed,
+        comm=comm,
     )
     return problem.solve(
         b,

@@ -13,12 +13,15 @@ from ..operators.base import Operator
 from ..operators.composed import Identity, Multiple
 from ..operators.foreign import ForeignOperator
 from ..operators.metric import Metric, hermitian_root
+from ..operators.ranks import SplitOperator
 from ..operators.sparse import SparseMatrix
+from ..preconditioners.blockwise import BlockwisePreconditioners
 from ..preconditioners.selection import Preconditioners
 from ..spectral.dense import Decomposition, NormalEquations
 from ..spectral.diagonal import DiagonalForm, Periodogram
 from ..spectral.probes import Probes
 from ..spectral.standard_form import StandardForm
+from .ranks import Ranks
 
 
 def unit_of(magnitude: float) -> float:
@@ -47,12 +50,16 @@ class System:
         *,
         covariance: Operator | None = None,
         like: "System | None" = None,
+        ranks: Ranks | None = None,
     ) -> None:
-        self.unweighted, self._eps, self.seed = A, eps, seed
+        self.unweighted, self._eps, self.seed, self.ranks = A, eps, seed, ranks or Ranks()
+        self.whole_shape = A.whole_shape
         #: Whether products in double precision are more accurate, even if the operators' type is single.
-        self.widens = not any(isinstance(operator, ForeignOperator) for operator in (A, gamma, weights, covariance))
+        given = getattr(A, "local", A), gamma, weights, covariance
+        self.widens = not self.ranks.any(any(isinstance(operator, ForeignOperator) for operator in given))
         A = self._weigh(A, weights, like)
-        magnitude = A.magnitude()
+        # A weighted operator with split unknowns has no way to measure itself.
+        magnitude = self.unweighted.magnitude() * self._typical_root if self.ranks.splits_unknowns else A.magnitude()
         self.unit: float = like.unit if like else unit_of(magnitude)
         self.A = _times(A, 1 / self.unit)
         self.magnitude = magnitude / self.unit
@@ -60,23 +67,27 @@ class System:
         self._penalise(gamma, covariance)
 
     def _weigh(self, A: Operator, weights: Array | Operator | None, like: "System | None") -> Operator:
-        self.count, self._weight_unit = A.shape[0], 1.0
+        self.count, self._weight_unit, self._typical_root = A.whole_shape[0], 1.0, 1.0
         #: Whether the weights are inverse variances, and not just a mask.
-        self.graded = weights is not None and weights.dtype != bool
+        self.graded = self.ranks.any(weights is not None and weights.dtype != bool)
         self.roots: Array | None = None
         self.metric: Metric | None = None
         if isinstance(weights, Operator):
             self._weight_unit = unit_of(weights.magnitude())
             self.metric = Metric(A, _times(weights, 1 / self._weight_unit), "weights")
             return self.metric
-        if weights is None:
+        if not self.ranks.any(weights is not None):
             return A
-        self.count = int(np.count_nonzero(weights))
+        weights = np.ones(A.shape[0], bool) if weights is None else weights
+        parts = self.ranks.gather((np.count_nonzero(weights), weights.sum(dtype=float), weights.max(initial=0)))
+        (self.count, total), heaviest = np.sum(parts, axis=0)[:2].tolist(), float(np.max(parts, axis=0)[2])
+        self.count = int(self.count)
         if self.count == 0:
             raise ValueError("no data are left: every datum is masked or has weight 0")
-        self._weight_unit = like._weight_unit if like else float(weights.max())
-        if weights.min() == weights.max() == self._weight_unit:
+        self._weight_unit = like._weight_unit if like else heaviest
+        if not self.ranks.any((weights != self._weight_unit).any()):
             return A
+        self._typical_root = math.sqrt(total / self._weight_unit / A.whole_shape[0])
         precision = np.float32 if weights.dtype in (np.float32, bool) else np.float64
         self.roots = np.sqrt(np.divide(weights, self._weight_unit, dtype=precision))
         return A.with_scaled_rows(self.roots)
@@ -94,9 +105,17 @@ class System:
         self.balance = (self.magnitude or 1.0) / (self.gamma_magnitude or 1.0)
         #: Whether the minimiser is unique, for λ = 0 and for λ > 0, once that has been found out.
         self.unique: dict[bool, bool] = {}
-        self.preconditioners = Preconditioners(
-            self.A, self.unweighted, self.roots, self.gamma, self.magnitude, self.seed
-        )
+        self.preconditioners: Preconditioners | BlockwisePreconditioners
+        if isinstance(split := self.unweighted, SplitOperator):
+            block = gamma.local_block() if isinstance(gamma, SplitOperator) else self.gamma
+            scale = self._typical_root / self.unit
+            self.preconditioners = BlockwisePreconditioners(
+                self.A, split, self.gamma, block and _times(block, 1 / unit), scale
+            )
+        else:
+            self.preconditioners = Preconditioners(
+                self.A, self.unweighted, self.roots, self.gamma, self.magnitude, self.seed
+            )
 
     @cached_property
     def without_penalty(self) -> "System":
@@ -106,6 +125,11 @@ class System:
             delattr(system, name)
         system._penalise(None, None)
         return system
+
+    @property
+    def sketchable(self) -> bool:
+        """Whether a randomized SVD can be taken of A or H."""
+        return not (self.metric or self.ranks.splits_unknowns)
 
     def at(self, lam: float) -> "System":
         return self.without_penalty if lam == 0 and not self.plain else self
@@ -160,7 +184,7 @@ class System:
             combine(data, image, -coefficient, 1.0)
         if self.A.range_dot(data, data) <= (8 * np.finfo(data.dtype).eps) ** 2 * (coefficients @ gram @ coefficients):
             data[:] = 0
-        if len(vectors) == 1 and not vectors[0].strides[0]:  # A constant needs no memory.
+        if len(vectors) == 1 and vectors[0].size and not vectors[0].strides[0]:  # A constant needs no memory.
             return np.broadcast_to(data.dtype.type(coefficients[0] * vectors[0][0] / self.unit), vectors[0].shape)
         return np.einsum("i,in->n", coefficients / self.unit, vectors).astype(data.dtype)
 
@@ -173,12 +197,20 @@ class System:
         self.A.apply(x.astype(data.dtype, copy=False), residual, 1.0, -1.0)
         if self.metric and residual.any():
             residual = power_times(self.metric.precision, 0.5, residual)
-        return residual.reshape(self.A.range_shape)
+        return np.concatenate(self.ranks.gather(residual)) if self.ranks.team else residual.reshape(self.A.range_shape)
 
     def probes(self, dtype: np.dtype[Any]) -> Probes:
         """Vectors that are white in the data's inner product."""
         colour = self.metric and partial(power_times, self.metric.precision, -0.5)
-        return Probes(self.A.shape[0], None if self.roots is None else self.roots > 0, dtype, self.seed, colour)
+        return Probes(
+            self.A.shape[0],
+            None if self.roots is None else self.roots > 0,
+            dtype,
+            self.seed,
+            colour,
+            self.ranks.team,
+            getattr(self.unweighted, "first_row", 0),
+        )
 
     @cached_property
     def penalty(self) -> Operator:
@@ -205,14 +237,18 @@ class System:
         """A and Γ as matrices, with plain inner products."""
         return self.A.to_dense(), None if self.standard else self.gamma.to_dense()
 
+    def whole_and_white(self, data: Array) -> Array:
+        """The data that go with `dense`."""
+        return self.metric.root() @ data if self.metric else np.concatenate(self.ranks.gather(data))
+
     @cached_property
     def decomposition(self) -> Decomposition | StandardForm:
         A, gamma = self.dense
-        if not (self.metric or self.covariance):
+        if not (self.metric or self.covariance or self.ranks.team):
             return Decomposition(A, gamma, self.count, self._eps, self.A.forward)
         colouring = self.covariance and hermitian_root(self.covariance.to_dense(), "prior_covariance")
         inner = Decomposition(A if colouring is None else A @ colouring, gamma, self.count, self._eps)
-        return StandardForm(inner, self.metric and self.metric.root(), colouring)
+        return StandardForm(inner, self.whole_and_white, colouring)
 
     @property
     def is_decomposed(self) -> bool:

@@ -103,6 +103,8 @@ def solve_terms(
     Open λs get their ratios from the restricted likelihood. If all are open, the rule then scales them together.
     """
     opened = [term.lam is None for term in terms]
+    if any(opened) and len(terms) > 1 and problem.ranks.team is not None:
+        raise ValueError("under comm=, each of several squared Terms needs a number as its lam")
     if any(opened) and not all(opened) and request.lam not in (RULES["auto"], RULES["reml"]):
         raise ValueError('beside a Term of fixed λ, the open ones can only be chosen by "auto" or "reml"')
     dtype = problem.dtype(b, prior, x0)

@@ -1,4 +1,6 @@
-"""A dense decomposition seen through the square roots of a data precision and a prior covariance."""
+"""A dense decomposition, seen through maps of the data and of x."""
+
+from collections.abc import Callable
 
 from ..backend.vectors import Array
 from .dense import Decomposition
@@ -6,14 +8,14 @@ from .spectrum import Measure
 
 
 class StandardForm:
-    """`inner` decomposes P^½ A C^½. `whitening` is P^½ and `colouring` C^½, either None for the identity."""
+    """`inner` decomposes P^½ A C^½.
 
-    def __init__(self, inner: Decomposition, whitening: Array | None, colouring: Array | None) -> None:
-        self._inner, self._whitening, self._colouring = inner, whitening, colouring
+    `whiten` gives its data: times P^½, or joined from all ranks. `colouring` is C^½, or None for the identity.
+    """
+
+    def __init__(self, inner: Decomposition, whiten: Callable[[Array], Array], colouring: Array | None) -> None:
+        self._inner, self._whiten, self._colouring = inner, whiten, colouring
         self.counts, self.floor, self.condition, self.trace = inner.counts, inner.floor, inner.condition, inner.trace
-
-    def _whiten(self, data: Array) -> Array:
-        return data if self._whitening is None else self._whitening @ data
 
     def energies(self, data: Array) -> Measure:
         return self._inner.energies(self._whiten(data))

@@ -1,0 +1,83 @@
+"""Sums over vectors that may be split among MPI ranks. In a serial solve they pass straight through.
+
+Inside `with merged:` a sum comes back `Pending`, and all that are pending travel in one message when the first
+is read. A solver that orders its reads well thus needs few reductions, with no code of its own for MPI.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+
+class Adder(Protocol):
+    """Adds up numbers over the ranks."""
+
+    def add_later(self, value: float) -> "Pending": ...
+
+
+class Pending:
+    """A sum that is not known yet. It can be added to, negated, and read with `float`."""
+
+    def __init__(self, read: Any) -> None:
+        self._read = read
+
+    def __float__(self) -> float:
+        return self._read()
+
+    def __add__(self, other: Any) -> "Pending":
+        return Pending(lambda: float(self) + float(other))
+
+    __radd__ = __add__
+
+    def __neg__(self) -> "Pending":
+        return Pending(lambda: -float(self))
+
+
+class _State(threading.local):
+    #: The ranks among which every long vector is split, if they are.
+    splitting: Adder | None = None
+    merging = 0
+
+
+state = _State()
+
+
+class _Merged:
+    def __enter__(self) -> None:
+        state.merging += 1
+
+    def __exit__(self, *_: object) -> None:
+        state.merging -= 1
+
+
+merged = _Merged()
+
+
+def over(ranks: Adder, value: float) -> Any:
+    """The sum of `value` over the ranks."""
+    total = ranks.add_later(value)
+    return total if state.merging else float(total)
+
+
+@contextmanager
+def split_among(ranks: Adder | None) -> Iterator[None]:
+    """Within this, the vector operations add up over `ranks`; with None they see only this rank's part."""
+    outer, state.splitting = state.splitting, ranks
+    try:
+        yield
+    finally:
+        state.splitting = outer
+
+
+class Lagging:
+    """Gives a slowly changing sum from the step before, where waiting for this step's would cost a reduction."""
+
+    def __init__(self) -> None:
+        self._previous: Pending | None = None
+
+    def __call__(self, value: Any) -> float:
+        if type(value) is float:
+            return value
+        previous, self._previous = self._previous, value
+        return float(value if previous is None else previous)

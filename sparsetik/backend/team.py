@@ -1,0 +1,188 @@
+"""The ranks of an MPI communicator, and the few collective operations that a solve needs.
+
+Every wait also watches for a signal from a rank that has failed, so an error on one rank ends all of them.
+"""
+
+import builtins
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from . import threads
+from .sums import Pending
+from .vectors import Array, as_real
+
+_MESSAGE_BYTES = 2**30  # Longer arrays go in pieces, because older MPI libraries count in 32 bits.
+_MPI_MISSING = "comm= needs mpi4py and threadpoolctl; install them with: pip install mpi4py threadpoolctl"
+
+
+class _PeerFailedError(Exception):
+    pass
+
+
+def _pieces(array: Array) -> list[Array]:
+    if not array.flags.c_contiguous:
+        raise ValueError("only contiguous arrays can be sent")
+    flat = as_real(array.reshape(-1))
+    length = _MESSAGE_BYTES // flat.itemsize
+    return [flat[start : start + length] for start in range(0, flat.size, length)]
+
+
+@cache
+def _libraries() -> tuple[Any, int, Any]:
+    """MPI, the key under which a communicator keeps its team, and a handle on the BLAS libraries."""
+    try:
+        from mpi4py import MPI
+        from threadpoolctl import ThreadpoolController
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(_MPI_MISSING, name=error.name) from error
+    return MPI, MPI.Comm.Create_keyval(), ThreadpoolController()
+
+
+class Team:
+    """All ranks make the same calls in the same order. Get one from `Team.of`.
+
+    Attributes
+    ----------
+    rank, size : int
+    reductions, messages, bytes_sent : int
+        Running counts: rounds of global sums, point-to-point messages, and this rank's bytes in both.
+    """
+
+    def __init__(self, comm: Any) -> None:
+        self._mpi, _, self._blas = _libraries()
+        self._control, self._comm = comm.Dup(), comm.Dup()
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        self.reductions = self.messages = self.bytes_sent = 0
+        self._queue: list[float] = []
+        self._totals: list[float] = []
+        self._abandoned: list[Any] = []  # Buffers that an unfinished request may still write to.
+        self._guarded = False
+        self._threads = self._share_of_cores()
+        from llvmlite.binding import get_host_cpu_features
+
+        #: Whether the same sums give the same bits on every rank.
+        self.alike = len(set(self._control.allgather(get_host_cpu_features().flatten()))) == 1
+
+    @classmethod
+    def of(cls, comm: Any) -> "Team":
+        """The team of an mpi4py communicator. The first call on it is collective."""
+        if isinstance(comm, Team):
+            return comm
+        mpi, key, _ = _libraries()
+        if not isinstance(comm, mpi.Intracomm):
+            raise TypeError(f"comm must be an mpi4py communicator such as MPI.COMM_WORLD, not {comm!r}")
+        if comm.Get_attr(key) is None:
+            comm.Set_attr(key, cls(comm))
+        return comm.Get_attr(key)
+
+    def _share_of_cores(self) -> int:
+        node = self._control.Split_type(self._mpi.COMM_TYPE_SHARED)
+        mine = threads.usable_cpus()
+        sharers = sum(bool(mine & theirs) for theirs in node.allgather(mine))
+        node.Free()
+        # The same everywhere, because the number of threads sets the order of a sum.
+        return min(self._control.allgather(max(len(mine) // sharers, 1)))
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Run collective work on this rank's share of the cores. If any rank raises within it, all do."""
+        if self._guarded:
+            yield
+            return
+        self._guarded, failure = True, None
+        try:
+            with threads.at_most(self._threads), self._blas.limit(limits=self._threads, user_api="blas"):
+                yield
+        except _PeerFailedError:
+            pass
+        except BaseException as error:
+            failure = error
+        finally:
+            self._guarded = False
+        self._agree(failure)
+
+    def _agree(self, failure: BaseException | None) -> None:
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        signals = [self._control.Isend(b"", rank) for rank in others if failure is not None]
+        self._poll([self._control.Ibarrier()], watch=False)
+        reports = self._control.allgather(failure and (type(failure).__name__, str(failure)))
+        failed = [rank for rank, report in enumerate(reports) if report]
+        if not failed:
+            return
+        self._mpi.Request.Waitall(
+            signals + [self._control.Irecv(bytearray(), rank) for rank in failed if rank in others]
+        )
+        self._comm, self._queue, self._totals = self._control.Dup(), [], []  # The old one has stray requests.
+        if failure is not None:
+            raise failure
+        name, message = reports[failed[0]]
+        kind = getattr(builtins, name, RuntimeError)
+        raise (RuntimeError if issubclass(kind, UnicodeError | BaseExceptionGroup) else kind)(
+            f"on rank {failed[0]}: {message or name}"
+        )
+
+    def _poll(self, requests: list[Any], *buffers: Any, watch: bool = True) -> None:
+        try:
+            while not self._mpi.Request.Testall(requests):
+                if watch and self._control.Iprobe():
+                    raise _PeerFailedError
+                if hasattr(os, "sched_yield"):
+                    os.sched_yield()  # With more ranks than cores, the rank that is awaited needs this one's.
+        except BaseException:
+            self._abandoned.append((requests, buffers))
+            raise
+
+    def add_later(self, value: float) -> Pending:
+        """The sum of a number over the ranks. It travels with the next reduction, or when it is read."""
+        index, totals = len(self._queue), self._totals
+        self._queue.append(value)
+
+        def read() -> float:
+            if not totals:
+                self.add_up()
+            return totals[index]
+
+        return Pending(read)
+
+    def add_up(self, *arrays: Array) -> None:
+        """Replace each array by its sum over the ranks, and settle the pending numbers in the same round."""
+        numbers, totals = np.array(self._queue, float), self._totals
+        self._queue, self._totals = [], []
+        pieces = [piece for array in (numbers, *arrays) for piece in _pieces(array)]
+        self.reductions += 1
+        self.bytes_sent += sum(piece.nbytes for piece in pieces)
+        self._poll([self._comm.Iallreduce(self._mpi.IN_PLACE, piece) for piece in pieces], pieces)
+        totals += numbers.tolist()
+
+    def gather(self, item: Any) -> list[Any]:
+        """Every rank's small object. It is pickled, but only ever between the ranks of this job."""
+        mine, sizes = pickle.dumps(item), np.zeros(self.size, np.int64)
+        length = np.array([len(mine)], np.int64)
+        self._poll([self._comm.Iallgather(length, sizes)], length, sizes)
+        everything = np.empty(sizes.sum(), np.uint8)
+        self._poll(
+            [self._comm.Iallgatherv([mine, self._mpi.BYTE], [everything, sizes, self._mpi.BYTE])],
+            mine,
+            everything,
+            sizes,
+        )
+        return [pickle.loads(part.tobytes()) for part in np.split(everything, np.cumsum(sizes)[:-1])]
+
+    def exchange(self, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]) -> None:
+        """Send each array to its rank, and fill each from its rank."""
+        receives = [self._comm.Irecv(piece, rank) for rank, array in incoming.items() for piece in _pieces(array)]
+        sends = [self._comm.Isend(piece, rank) for rank, array in outgoing.items() for piece in _pieces(array)]
+        self.messages += len(sends)
+        self.bytes_sent += sum(array.nbytes for array in outgoing.values())
+        self._poll(receives + sends, outgoing, incoming)
+
+    def span(self, count: int) -> tuple[int, int]:
+        """Where this rank's `count` entries start among all the ranks', and how many those are."""
+        counts = self.gather(int(count))
+        return sum(counts[: self.rank]), sum(counts)

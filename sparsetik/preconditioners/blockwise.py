@@ -1,0 +1,70 @@
+"""Preconditioners for unknowns that are split among ranks: each rank treats its own block."""
+
+import math
+
+import numpy as np
+
+from ..backend.sums import split_among
+from ..backend.vectors import Array
+from ..operators.base import Operator
+from ..operators.ranks import SplitOperator
+from .selection import Built
+from .transform import transform_preconditioner
+
+_UNEVEN = 30
+
+
+class BlockwisePreconditioners:
+    """`Preconditioners` for a `SplitOperator` A, whose block must be multiplied by `scale`. All ranks choose alike."""
+
+    penalty = None
+
+    def __init__(
+        self, weighted: Operator, A: SplitOperator, gamma: Operator, gamma_block: Operator | None, scale: float
+    ) -> None:
+        self._team, self._gamma = A.team, gamma
+        self._blocks = A.local_block(), gamma_block
+        self._scale = scale
+        self.diagonal = weighted.gram_diagonal()
+        self._latest: tuple[str, float, Built | None] | None = None
+
+    def named(self, name: str, lam: float) -> Built | None:
+        if self._latest is None or self._latest[:2] != (name, lam):
+            build = {"transform": self._transform, "diagonal": self._diagonal}.get(name)
+            self._latest = None
+            self._latest = name, lam, build and build(lam)
+        return self._latest[2]
+
+    def first(self, lam: float) -> Built | None:
+        if (built := self.named("transform", lam)) or self.diagonal is None:
+            return built
+        seen = self.diagonal[self.diagonal > 0] + (lam * self._gamma.magnitude()) ** 2
+        least, greatest = np.transpose(self._team.gather((seen.min(initial=math.inf), seen.max(initial=0))))
+        return self.named("diagonal", lam) if greatest.max() > _UNEVEN * least.min() else None
+
+    def better(self, lam: float, decays_fast: bool) -> None:
+        return None
+
+    def _diagonal(self, lam: float) -> Built | None:
+        if self.diagonal is None:
+            return None
+        diagonal = self.diagonal + (lam * self._gamma.magnitude()) ** 2
+        gains = 1 / np.where(diagonal > 0, diagonal, 1)
+        return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
+
+    def _transform(self, lam: float) -> Built | None:
+        A, gamma = self._blocks
+        with split_among(None):
+            local = (
+                None
+                if A is None or gamma is None or lam == 0
+                else transform_preconditioner(A, gamma, lam / self._scale)
+            )
+        conditions = self._team.gather(local.condition if local else None if self._gamma.shape[1] else 0.0)
+        if None in conditions:
+            return None
+
+        def apply(x: Array) -> Array:
+            return x.copy() if local is None else local(x) / x.real.dtype.type(self._scale**2)
+
+        return Built(apply, "blockwise transform", max(conditions))

@@ -1,0 +1,118 @@
+"""What a solve must know of the ranks that share it. A serial solve is one rank, and pays nothing for that."""
+
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..backend.sums import split_among
+from ..backend.team import Team
+from ..backend.vectors import Array
+from ..operators.base import Operator
+from ..operators.convert import as_operator
+from ..operators.ranks import SplitOperator, SplitRows
+from ..operators.sparse import SparseMatrix
+from ..rules.catalogue import Rule
+from .inputs import Request, is_matrix
+from .monitor import asks_to_stop
+
+
+class Ranks:
+    """The team, if there is one, and whether it splits the unknowns as well as the rows."""
+
+    def __init__(self, comm: Any = None, A: Any = None) -> None:
+        self.splits_unknowns = isinstance(A, SplitOperator)
+        self.team = A.team if self.splits_unknowns else None if comm is None else Team.of(comm)
+        if comm is not None and self.team is not Team.of(comm):
+            raise ValueError("comm is not the communicator over which A is split")
+        #: Whether this rank is the one that reports.
+        self.speaks = self.team is None or self.team.rank == 0
+
+    def gather(self, item: Any) -> list[Any]:
+        return [item] if self.team is None else self.team.gather(item)
+
+    def any(self, flag: Any) -> bool:
+        return bool(flag) if self.team is None else float(self.team.add_later(float(bool(flag)))) > 0
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Collective work: sums cover all ranks, and an error on one ends all."""
+        if self.team is None:
+            yield
+            return
+        with self.team.guard(), split_among(self.team if self.splits_unknowns else None):
+            yield
+
+    def insist(self, **values: Any) -> None:
+        """Refuse a call whose arguments differ between the ranks."""
+        first, *others = self.gather(values)
+        for rank, theirs in enumerate(others, 1):
+            for name, value in theirs.items():
+                if value != first[name]:
+                    raise ValueError(
+                        f"{name} must be the same on every rank, but is {first[name]} on rank 0 "
+                        f"and {value} on rank {rank}"
+                    )
+
+    def agree_on(self, request: Request, columns: int, **vectors: Array | None) -> None:
+        """Refuse a solve for which the ranks were given different options, or different copies of a vector."""
+
+        def describe(vector: Array | None) -> Any:
+            if vector is None or self.splits_unknowns:
+                return "absent" if vector is None else "given"
+            return f"an array of checksum {zlib.crc32(np.ascontiguousarray(vector).data):08x}"
+
+        rule = request.lam if isinstance(request.lam, Rule) else None
+        self.insist(
+            lam=re.sub(r" at 0x\w+", "", repr(rule.criterion)) if rule else request.lam,
+            preconditioner="an operator" if isinstance(request.preconditioner, Operator) else request.preconditioner,
+            **{name: getattr(request, name) for name in ("noise", "method", "rtol", "maxiter")},
+            **{"the number of b's columns": columns},
+            **{name: describe(vector) for name, vector in vectors.items()},
+        )
+
+    def agreeing(self, callback: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+        """A callback that stops every rank if any rank's does."""
+        if self.team is None or not self.any(callback):
+            return callback
+        return lambda iterate: self.any(callback is not None and asks_to_stop(callback, iterate))
+
+    def check_penalty(self, A: Any, gamma: Any, weights: Any, covariance: Any, precision: Any) -> None:
+        """Refuse what cannot be split as A is."""
+        if self.team is not None and is_matrix(weights):
+            raise ValueError("under comm=, weights must be one for each of this rank's data, not a full precision")
+        if isinstance(gamma, SplitOperator) != self.splits_unknowns and gamma is not None:
+            raise ValueError("A and gamma must both have their unknowns split among the ranks, or neither")
+        if self.splits_unknowns and (covariance is not None or precision is not None):
+            raise ValueError("prior_covariance and prior_precision need all of x on each rank")
+        self.insist(
+            **{
+                name: value is not None
+                for name, value in {"having gamma": gamma, "having a covariance": covariance}.items()
+            }
+        )
+
+    def operator(self, A: Any, check_adjoint: bool) -> Operator:
+        """This rank's part of A, as part of the whole."""
+        if self.team is None or self.splits_unknowns:
+            return as_operator(A, "A", check_adjoint=check_adjoint)
+        if not self.team.alike:
+            raise ValueError(
+                "the ranks run on different kinds of processor, on which their copies of x would drift apart; "
+                "use nodes of one kind, or split the unknowns too"
+            )
+        shape = A.shape if hasattr(A, "shape") else np.shape(A)
+        if len(shape) == 2 and shape[0] == 0 < shape[1]:
+            A = SparseMatrix(scipy.sparse.csr_array((0, shape[1]), dtype=np.float32))
+        local = as_operator(A, "A", check_adjoint=check_adjoint)
+        grids = self.gather(local.domain_shape)
+        self.insist(**{"the number of A's columns": local.shape[1]})
+        whole = SplitRows(local, self.team)
+        whole.domain_shape = max(grids, key=len)
+        if not whole.whole_shape[0]:
+            raise ValueError("A has no rows on any rank")
+        return whole

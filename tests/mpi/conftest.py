@@ -1,0 +1,29 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def mpiexec():
+    """Runs Python with some arguments on some ranks, under a time limit, and returns the finished process."""
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    pytest.importorskip("mpi4py")
+    if launcher is None:
+        pytest.skip("mpiexec is not installed; `pip install mpich` provides one")
+
+    def run(ranks, *arguments, seconds=180):
+        command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+            try:
+                output = job.communicate(timeout=seconds)
+            except subprocess.TimeoutExpired:
+                job.terminate()  # The launcher passes this on to its ranks, which a kill would leave running.
+                pytest.fail(f"the ranks hung:\n{job.communicate()[0]}")
+        return subprocess.CompletedProcess(command, job.returncode, *output)
+
+    return run

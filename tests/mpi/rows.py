@@ -1,0 +1,126 @@
+"""Checks of `comm=` that every rank runs; test_rows.py launches them."""
+
+import itertools
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import scipy.sparse
+from mpi4py import MPI
+from scipy.sparse.linalg import LinearOperator
+
+import sparsetik as st
+from benchmarks.problems import gaussian_blur, signal
+from benchmarks.scale import with_spectrum
+from sparsetik import gallery
+from sparsetik.backend import team
+from tests.reference import FORMS, METHODS, bare, draw, error, noisy, tikhonov
+
+comm = MPI.COMM_WORLD
+LAST = comm.rank == comm.size - 1
+
+
+def mine(rows):
+    """This rank's rows in an uneven split, in which rank 1 of three or more has none."""
+    shares = np.cumsum([0, *(0 if rank == 1 and comm.size > 2 else rank + 1 for rank in range(comm.size))])
+    return slice(*list(pairwise(rows * shares // shares[-1]))[comm.rank])
+
+
+def check_every_method_matches_a_dense_solve(rng):
+    for rows, method, form in zip(itertools.cycle([10, 2, 40]), METHODS * 3, itertools.cycle([*FORMS, "csr"])):
+        dtype = rng.choice([np.float64, np.complex128, np.float32])
+        A, b, weights = draw(rng, (rows, 8), dtype), draw(rng, rows, dtype), rng.random(rows, np.float32)
+        prior, lam, gamma = draw(rng, 8, dtype), rng.choice([0, 0.3]), [None, st.Gradient(8)][rng.integers(2)]
+        exact = tikhonov(A, b, lam, gamma and gamma @ np.eye(8), weights, prior)
+        part, options = mine(rows), {"gamma": gamma, "prior": prior, "x0": draw(rng, 8, dtype), "method": method}
+        result = st.solve(FORMS[form](A[part]), b[part], lam, weights=weights[part], comm=comm, **options)
+        assert result.x.dtype == dtype
+        assert error(result.x, exact) < (1e-3 if dtype is np.float32 else 1e-5)
+        assert len({x.tobytes() for x in comm.allgather(result.x)}) == 1
+
+
+def check_rules_choose_the_serial_lambda(rng):
+    smooth = gallery.phillips(150, 200)
+    for A, x in ((scipy.sparse.csr_array(gaussian_blur(400, 2).round(12)), signal(400)), smooth):
+        b, part = np.ma.array(noisy(A @ x, 0.02, rng), mask=np.arange(A.shape[0]) < 3), mine(A.shape[0])
+        for gamma, method, rule in (
+            (None, "auto", "auto"),
+            (None, "hybrid", "auto"),
+            (None, "hybrid", "lcurve"),
+            (st.Gradient(x.size), "hybrid", "auto"),
+            (st.Gradient(x.size), "direct", "ncp"),
+        ):
+            serial = st.solve(A, b, rule, gamma=gamma, method=method)
+            result = st.solve(A[part], b[part], rule, gamma=gamma, method=method, comm=comm)
+            assert result.lam == pytest.approx(serial.lam, rel=0.05)
+            assert len(set(comm.allgather((result.lam, result.iterations)))) == 1
+            assert error(result.x, st.solve(A, b, result.lam, gamma=gamma).x) < 1e-5
+
+
+def check_identical_row_blocks_give_the_serial_trace(rng):
+    for values in (np.arange(1.0, 4097) ** -0.25, 0.7 ** np.arange(4096)):
+        block = with_spectrum(values)
+        whole = LinearOperator(
+            (4096 * comm.size, 4096),
+            lambda x, block=block: np.tile(block @ x, comm.size),
+            lambda y, block=block: block @ y.reshape(comm.size, -1).sum(axis=0),
+            dtype=float,
+        )
+        serial, split = st.degrees_of_freedom(whole, 0.3), st.degrees_of_freedom(block, 0.3, comm=comm)
+        assert split.probes == serial.probes > 0
+        assert split.value == pytest.approx(serial.value, rel=1e-4)
+
+
+def check_beams_split_by_view_keep_their_preconditioner(rng):
+    example, views = gallery.tomography(48), slice(comm.rank, None, comm.size)
+    sinogram, gamma = example.data(0.01).reshape(48, -1), st.Gradient((48, 48))
+    result = st.solve(example.A.replace(views=views), sinogram[views], 2.0, gamma=gamma, comm=comm)
+    assert "transform" in result.method
+    assert error(result.x, st.solve(example.A, sinogram, 2.0, gamma=gamma).x) < 1e-5
+
+
+def check_a_step_takes_two_reductions_and_long_messages_go_in_pieces(rng):
+    A, b, ranks = draw(rng, (300, 200)), draw(rng, 300), team.Team.of(comm)
+    longest, team._MESSAGE_BYTES = team._MESSAGE_BYTES, 512
+    for method in ("lsqr", "lsmr", "cgls"):
+        counts = []
+        for rtol in (1e-2, 1e-8):
+            before = ranks.reductions
+            result = st.solve(
+                A[mine(300)], b[mine(300)], 1, gamma=st.Gradient(200), method=method, rtol=rtol, comm=comm
+            )
+            counts.append((ranks.reductions - before, result.iterations))
+        assert counts[1][0] - counts[0][0] <= 2 * (counts[1][1] - counts[0][1]) + 1
+        assert error(result.x, tikhonov(A, b, 1, np.diff(np.eye(200), axis=0))) < 1e-7
+    team._MESSAGE_BYTES = longest
+
+
+def check_one_rank_can_stop_or_fail_them_all(rng):
+    A, b, calls = draw(rng, (20, 30)), draw(rng, 20), itertools.count()
+    stopper = (lambda step: step.iterations == 3) if LAST else None
+    assert st.lsqr(A, b, 0.1, callback=stopper, comm=comm).iterations == 3
+
+    def failing(x):
+        return A @ x * (1 / (9 - next(calls)) if LAST else 1)
+
+    with pytest.raises(ZeroDivisionError):
+        st.lsqr(LinearOperator(A.shape, failing, A.T.__matmul__, dtype=float), b, 0.1, check_adjoint=False, comm=comm)
+    with pytest.raises(ValueError, match=r"b\[0\] is nan"):
+        st.solve(A, b * (np.nan if LAST else 1), 0.1, comm=comm)
+    with pytest.raises(ValueError, match="lam"):
+        st.solve(A, b, -1 if LAST else 1, comm=comm)
+    if comm.size > 1:
+        for change in ({"A": A[:, 1:]}, {"lam": 2.0}, {"prior": 1.0}, {"seed": 1}):
+            with pytest.raises(ValueError, match="same on every rank"):
+                st.solve(**{"A": A, "b": b, "lam": 1.0, "comm": comm} | (change if LAST else {}))
+    assert st.lsqr(bare(A), b, 0.1, comm=comm).converged
+
+
+if __name__ == "__main__":
+    for name, check in list(globals().items()):
+        if name.startswith("check_"):
+            check(np.random.default_rng(0))
+            if comm.rank == 0:
+                print(name, flush=True)
+    if comm.rank == 0:
+        print("all checks passed")
