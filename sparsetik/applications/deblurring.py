@@ -179,6 +179,8 @@ def deblur(
     problem = Problem.on_grid(
         blur,
         gamma=gamma,
+        prior_covariance=options.pop("prior_covariance", None),
+        prior_precision=options.pop("prior_precision", None),
         weights=None if plane_weights is None else _columns(plane_weights),
         check_adjoint=check_adjoint,
         seed=seed,

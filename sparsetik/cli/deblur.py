@@ -30,9 +30,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="what lies beyond the frame (default: unknown, which estimates it)",
     )
     add("--mask", metavar="FILE", help="an image that is nonzero where a pixel is bad")
-    add("--weights", metavar="FILE", help="each pixel's inverse variance")
+    add("--weights", metavar="FILE", help="each pixel's inverse variance, or poisson for photon counts")
+    add("--background", metavar="LEVEL", help="what the image would show with no object: a number or a file")
     add("--prior", metavar="FILE", help="an image to regularise toward, in the input's units")
-    add("--gamma", default="gradient", choices=options.PENALTIES, help="Γ (default: gradient)")
+    add("--gamma", choices=options.GAMMAS, help="Γ (default: gradient, but identity under l1)")
     add("--channel-axis", type=int, metavar="AXIS", help="an axis, from 0, along which nothing is blurred")
     add("--depth", choices=("8", "16", "float"), help="the output's type (default: the input's, if it fits)")
     add("--compare", type=Path, metavar="PICTURE", help="also save a before-and-after picture")
@@ -43,7 +44,7 @@ def run(arguments: Namespace) -> int:
     from . import pictures, srgb
     from .files import paths, write_images
 
-    sources = [arguments.image, arguments.psf, arguments.mask, arguments.weights, arguments.prior]
+    sources = [arguments.image, arguments.psf, arguments.mask, arguments.weights, arguments.prior, arguments.background]
     paths.check_output(arguments.output, write_images.WRITABLE, sources)
     if arguments.compare:
         if arguments.compare.resolve() == arguments.output.resolve():
@@ -55,22 +56,22 @@ def run(arguments: Namespace) -> int:
     if arguments.compare and (len(layout.frame) < 2 or image.pixels.dtype.kind == "c"):
         raise ValueError("--compare draws only real images and stacks")
     keywords = options.solver_keywords(arguments) | _read_companions(arguments, layout)
-    if arguments.gamma != "gradient":
+    if arguments.gamma:
         domain = st.Blur(psf, layout.frame, boundary=arguments.boundary).domain_shape
-        keywords["gamma"] = options.named_penalty(arguments.gamma, domain)
+        keywords["gamma"] = options.named_gamma(arguments.gamma, domain)
     blurred = layout.fold(image.colour)
     white = image.white if arguments.linear else None
     if white:
         blurred = srgb.to_linear(blurred, white)
-        if "prior" in keywords:
-            keywords["prior"] = srgb.to_linear(keywords["prior"], white)
+        keywords |= _in_linear_light(keywords, white)
     elif arguments.linear:
         raise ValueError("--linear needs an sRGB image: 8 bits, 16 bits, or values from 0 to 1")
 
     start = time.perf_counter()
-    result = st.deblur(
-        blurred, psf, boundary=arguments.boundary, channel_axis=layout.channel_axis, alpha=False, **keywords
-    )
+    with options.speaking_of_options(arguments):
+        result = st.deblur(
+            blurred, psf, boundary=arguments.boundary, channel_axis=layout.channel_axis, alpha=False, **keywords
+        )
     seconds = time.perf_counter() - start
 
     restored = layout.unfold(srgb.from_linear(result.x, white) if white else result.x)
@@ -78,6 +79,19 @@ def run(arguments: Namespace) -> int:
     if arguments.compare:
         pictures.save_comparison(arguments.compare, image, restored, ("Blurred", "Restored"))
     return options.report(arguments, result, seconds, remark)
+
+
+def _in_linear_light(keywords: dict[str, Any], white: float) -> dict[str, Any]:
+    """Those keywords that are levels of the image, decoded as it is."""
+    import numpy as np
+
+    from .srgb import to_linear
+
+    def decoded(level: Any) -> Any:
+        return None if level is None else to_linear(np.asarray(level), white)
+
+    changed = {name: decoded(keywords[name]) for name in ("prior", "background") if name in keywords}
+    return changed | ({"bounds": tuple(map(decoded, keywords["bounds"]))} if "bounds" in keywords else {})
 
 
 def _read_problem(arguments: Namespace) -> tuple["Image", "Array", "Layout"]:
@@ -96,12 +110,17 @@ def _read_problem(arguments: Namespace) -> tuple["Image", "Array", "Layout"]:
 
 
 def _read_companions(arguments: Namespace, layout: "Layout") -> dict[str, Any]:
-    """The mask, weights and prior that were given, folded like the image."""
+    """The mask, weights, prior and background that were given, folded like the image."""
     from .files.read_images import read_image
 
-    companions = {}
-    for name in ("mask", "weights", "prior"):
-        if source := getattr(arguments, name):
+    companions: dict[str, Any] = {}
+    for name in ("mask", "weights", "prior", "background"):
+        source = getattr(arguments, name)
+        if name == "weights" and source == "poisson":
+            companions[name] = source
+        elif name == "background" and source and isinstance(level := options.number_or_name(source), float):
+            companions[name] = level
+        elif source:
             image = read_image(source)
             values = image.pixels if image.pixels.shape == layout.shape else image.colour
             if name == "mask":

@@ -1,13 +1,17 @@
 """The options and the report that every solving command shares."""
 
+import re
+import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import sparsetik as st
 
 NOT_CONVERGED = 3
-PENALTIES = ("identity", "gradient", "laplacian")
+GAMMAS = ("identity", "gradient", "laplacian")
 
 
 def add_output(parser: ArgumentParser, formats: str) -> None:
@@ -17,9 +21,17 @@ def add_output(parser: ArgumentParser, formats: str) -> None:
 
 def add_solver_options(parser: ArgumentParser) -> None:
     """Add the options that `solver_keywords` reads."""
+    group = parser.add_argument_group("edges and bounds")
+    add = group.add_argument
+    add("--penalty", default="l2", help="l2 (default), tv for sharp edges, l1 for few bright points, or such as l0.5")
+    lowest = group.add_mutually_exclusive_group().add_argument
+    lowest("--nonnegative", action="store_const", const=0.0, dest="lower", help="the same as --lower 0")
+    lowest("--lower", type=float, metavar="VALUE", help="the least value that the result may take")
+    add("--upper", type=float, metavar="VALUE", help="the greatest")
+
     group = parser.add_argument_group("solver")
     add = group.add_argument
-    add("--lam", type=_number_or_name, default="auto", help="λ, or a rule: auto, gcv, rgcv, wgcv, discrepancy")
+    add("--lam", type=number_or_name, default="auto", help="λ, or a rule such as auto (default), gcv or discrepancy")
     add("--noise", type=float, metavar="SD", help="the standard deviation of one weighted datum, if known")
     add("--rtol", type=float, help="the relative error of the result to aim at")
     add("--maxiter", type=int, metavar="N", help="the most iterations to take")
@@ -32,13 +44,41 @@ def add_solver_options(parser: ArgumentParser) -> None:
 def solver_keywords(arguments: Namespace) -> dict[str, Any]:
     """Set the threads, and return the keywords that the options stand for."""
     st.set_threads(arguments.threads)
-    given = {name: getattr(arguments, name) for name in ("lam", "noise", "rtol", "maxiter", "method", "seed")}
+    names = "lam", "penalty", "noise", "rtol", "maxiter", "method", "seed"
+    given = {name: getattr(arguments, name) for name in names}
+    bounds = arguments.lower, arguments.upper
+    given["bounds"] = None if bounds == (None, None) else bounds
     given["progress"] = False if arguments.quiet else None
     return {name: value for name, value in given.items() if value is not None}
 
 
-def named_penalty(name: str, shape: tuple[int, ...]) -> Any:
-    """The Γ that one of `PENALTIES` stands for, on a grid."""
+def reworded(message: object, arguments: Namespace) -> str:
+    """A solver's message, with the command's options in place of Python's keywords."""
+
+    def as_option(match: re.Match[str]) -> str:
+        name, value = match[1] or match[4], match[3]
+        return f"--{name.replace('_', '-')}{f' {value}' if value else ''}" if hasattr(arguments, name) else match[0]
+
+    text = re.sub(r",? or (pass a preconditioner|a list of Terms)", "", str(message))
+    text = text.replace("gamma=sparsetik.Gradient(shape)", "--gamma gradient")
+    return re.sub(r"""(?<![\w-])(?:([a-z_0]+)=(?:(["'])([\w.]+)\2)?|(maxiter|rtol|lam|method)\b)""", as_option, text)
+
+
+@contextmanager
+def speaking_of_options(arguments: Namespace) -> Iterator[None]:
+    """Reword the errors and warnings of a call to a solver."""
+    show = warnings.showwarning
+    warnings.showwarning = lambda message, *rest: show(reworded(message, arguments), *rest)  # type: ignore[assignment]
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise ValueError(reworded(error, arguments)) from error
+    finally:
+        warnings.showwarning = show
+
+
+def named_gamma(name: str, shape: tuple[int, ...]) -> Any:
+    """The Γ that one of `GAMMAS` stands for, on a grid."""
     if name == "identity":
         from ..operators.composed import Identity
 
@@ -56,13 +96,16 @@ def report(arguments: Namespace, result: Any, seconds: float, remark: str = "") 
     if not arguments.quiet:
         print(f"λ         {listed(result.lam)}")
         print(f"residual  {listed(result.residual_norm)}")
+        if result.optimality is not None:
+            print(f"optimality {result.optimality:.1e}")
         print(f"solver    {result.method}, {listed(result.iterations)} iterations, {seconds:.2f} s")
-        print(f"status    {result.status}")
+        print(f"status    {reworded(result.status, arguments)}")
         print(f"wrote     {arguments.output}" + (f" ({remark})" if remark else ""))
     return 0 if np.all(result.converged) else NOT_CONVERGED
 
 
-def _number_or_name(text: str) -> float | str:
+def number_or_name(text: str) -> float | str:
+    """The number that `text` spells, or else the text."""
     try:
         return float(text)
     except ValueError:

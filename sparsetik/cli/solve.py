@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("b", help="the data: a vector, or one column for each right-hand side")
     options.add_output(parser, "the solution: .npy, .npz, .mat, .h5, .mtx, .csv, .tsv or .txt")
     add = parser.add_argument
-    add("--gamma", default="identity", help="Γ: identity (default), gradient, laplacian or a matrix's file")
+    add("--gamma", help="Γ: identity (default), gradient (default under tv), laplacian or a matrix's file")
     add("--shape", type=_shape, help="the grid that x lies on, in row-major order, such as 64x64")
     add("--weights", metavar="FILE", help="each datum's inverse variance; 0 leaves it out")
     add("--prior", metavar="FILE", help="the x to regularise toward (default: zero)")
@@ -28,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from .files import arrays, paths
 
-    gamma_file = None if arguments.gamma in options.PENALTIES else arguments.gamma
+    gamma = arguments.gamma or ("gradient" if arguments.penalty == "tv" else "identity")
+    gamma_file = None if gamma in options.GAMMAS else gamma
     sources = [arguments.A, arguments.b, gamma_file, arguments.weights, arguments.prior, arguments.x0]
     paths.check_output(arguments.output, arrays.WRITABLE, sources)
 
@@ -48,11 +49,12 @@ def run(arguments: Namespace) -> int:
             keywords[name] = _read_vectors(source, shape)
     if gamma_file:
         keywords["gamma"] = _read_gamma(gamma_file)
-    elif arguments.gamma != "identity":
-        keywords["gamma"] = options.named_penalty(arguments.gamma, grid)
+    elif gamma != "identity":
+        keywords["gamma"] = options.named_gamma(gamma, grid)
 
     start = time.perf_counter()
-    result = st.solve(A, b, **keywords)
+    with options.speaking_of_options(arguments):
+        result = st.solve(A, b, **keywords)
     seconds = time.perf_counter() - start
     arrays.write_array(arguments.output, result.x.reshape(grid + b.shape[1:]))
     return options.report(arguments, result, seconds)
@@ -76,7 +78,7 @@ def _read_gamma(source: str) -> Any:
     from .files.paths import split_source
 
     if not split_source(source)[0].exists():
-        raise ValueError(f"--gamma must be {', '.join(options.PENALTIES)} or a file, not {source!r}")
+        raise ValueError(f"--gamma must be {', '.join(options.GAMMAS)} or a file, not {source!r}")
     return read_matrix(source)
 
 

@@ -22,9 +22,7 @@ def _check(terms: list[Penalty], bounded: bool, dtype: np.dtype[Any], request: R
     if bounded and dtype.kind == "c":
         raise TypeError("bounds need a real x, but complex inputs make it complex")
     if request.method not in ("auto", "direct"):
-        raise ValueError(
-            f'method={request.method!r} takes no bounds and no penalty but "l2"; use solve with method="auto"'
-        )
+        raise ValueError(f'method={request.method!r} takes no bounds and no penalty but "l2"; use method="auto"')
     if request.preconditioner not in ("auto", "transform", None):
         raise ValueError(
             "with bounds or a nonsmooth penalty the system changes as the solve goes on, so preconditioner must be "

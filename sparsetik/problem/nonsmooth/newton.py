@@ -127,7 +127,7 @@ def _solve_damped(matrix: Array, right: Array, damping: Array) -> Array:
     while lift < 1:
         np.fill_diagonal(matrix, diagonal * (1 + lift) + math.ulp(0.0))
         try:
-            return scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix.T, check_finite=False), right)
+            return scipy.linalg.cho_solve((np.linalg.cholesky(matrix).T, False), right, check_finite=False)
         except np.linalg.LinAlgError:
             lift *= 30
     raise FloatingPointError("the Newton matrix is not positive definite")

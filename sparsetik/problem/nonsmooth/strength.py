@@ -10,22 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backend.vectors import norm
+from ...backend.vectors import dot, norm
 from ...operators.composed import Identity
 from ...rules.catalogue import RULES, Rule
 from ..group import solve_quadratic
 from ..penalties import Penalty, power_of
-from ..result import Status, worst
+from ..result import Outcome, Status, worst
 from ..system import System
 from .job import Job
 
-_GUIDE_RTOL, _ROUND_RTOL = 3e-2, 1e-2
+_ROUGH = 3e-2  # The tolerance of a solve that only informs the choice.
 _EDGE_THRESHOLD = 0.65  # In units of the noise's pull.
 # An error in A grows with the signal, so it counts where the guide's λ, the ratio of noise to signal, is small.
 _CAUTION, _CAUTION_BELOW = 1.8, 0.1
+_EXPOSED = 1.5  # A residual this many times the supposed noise shows that A is wrong.
 _SPARSE_THRESHOLD, _LEAST_SPARSE_THRESHOLD = 0.8, 0.3
 _MOST_ROUNDS, _SETTLED, _STEEPEST_FALL = 40, 0.05, 0.3
-_DEEPEST = 1e-5  # Of the threshold at which x is all but zero.
+_DEEPEST = 1e-5  # The least residual that the search for a sparse x follows, relative to the data.
 
 
 class Strength(NamedTuple):
@@ -37,42 +38,77 @@ class Strength(NamedTuple):
     noise: float | None
 
 
-def _with_gamma(job: Job, term: Penalty) -> list[System]:
-    """The job's systems with another term's Γ."""
+def _doubts_operator(rule: Rule) -> bool:
+    """Whether the rule allows for an error in A itself, as that of `deblur` does."""
+    return "caution" in getattr(rule.criterion, "keywords", {})
+
+
+def _guide_systems(job: Job, term: Penalty) -> list[System]:
+    """The job's systems with a term's Γ. A blur gets one weight for all pixels, so that an FFT gives its spectrum."""
+    olds = job.systems
+    level = all(old.roots is not None and old.count == old.roots.size and old.unweighted.embedding() for old in olds)
+    if not level and term is next(other for other in job.terms if other.lam is None):
+        return olds
     systems: list[System] = []
-    for old in job.systems:
+    for old in olds:
         roots = np.ones(old.A.shape[0]) if old.roots is None else old.roots
+        if level:
+            roots = np.full(roots.size, math.sqrt(roots.size) / norm(1 / roots))
         weights, eps = (roots * (old.residual_unit / old.unit)) ** 2, float(np.finfo(job.dtype).eps)
         gamma = None if isinstance(term.gamma, Identity) else term.gamma
         systems.append(System(old.unweighted, gamma, weights, eps, old.seed, like=systems[0] if systems else None))
     return systems
 
 
-def _guided(job: Job, term: Penalty, rule: Rule) -> Strength:
-    """From the fit with ‖Γx‖² as the only penalty, which also serves as the start."""
-    is_first = term is next(other for other in job.terms if other.lam is None)
-    request = replace(job.request, lam=rule, rtol=_GUIDE_RTOL, callback=None, present=np.ravel)
-    systems, samples = (job.systems, job.samples) if is_first else (_with_gamma(job, term), {})
-    outcomes = solve_quadratic(systems, job.parts, job.dtype, request, job.bar, samples)
-    if is_first and all(power_of(other.kind) >= 1 for other in job.terms):
+def _guide(job: Job, systems: list[System], rule: Rule, noise: float | None) -> list[Outcome]:
+    """The fit with ‖Γx‖² as the only penalty. Where choosing its λ has taken solves, it becomes the start."""
+    free = all(system.periodogram for system in systems)
+    request = replace(job.request, lam=rule, noise=noise, rtol=1.0 if free else _ROUGH, callback=None, present=np.ravel)
+    outcomes = solve_quadratic(systems, job.parts, job.dtype, request, job.bar, job.samples)
+    if not free and all(power_of(term.kind) >= 1 for term in job.terms):
         job.parts = [part._replace(x0=outcome.x) for part, outcome in zip(job.parts, outcomes, strict=True)]
+    return outcomes
+
+
+def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strength:
+    systems = _guide_systems(job, term)
+    outcomes = _guide(job, systems, rule, noise)
     lam, noise, diagnostics = outcomes[0].lam, outcomes[0].noise or 0.0, outcomes[0].diagnostics
     status = worst([outcome.status for outcome in outcomes])
-    status = (
-        Status.UNRESOLVED if not status.converged else Status.CONVERGED if status.name == "ROUNDING_LEVEL" else status
-    )
+    status = {Status.ROUNDING_LEVEL: Status.CONVERGED}.get(status, status if status.converged else Status.UNRESOLVED)
     if term.kind == "l2":
         return Strength(lam, 0.0, status, noise)
     # The squared spread of all entries together is noise² (n − tr H) / λ².
-    fitted = ((diagnostics and diagnostics.freedom) or 0.0) / job.unknowns
-    entries = term.gamma.shape[0] / term.gamma.shape[1]
-    groups = 1.0 if term.kind == "tv" else entries
+    fitted = ((diagnostics.freedom if diagnostics else None) or 0.0) / job.unknowns
+    groups = 1.0 if term.kind == "tv" else term.gamma.shape[0] / term.gamma.shape[1]
     pull = noise * lam * math.sqrt(groups / max(1 - fitted, 1e-12))
-    if "caution" in getattr(rule.criterion, "keywords", {}):
-        system = systems[0]
-        weighting = system.residual_unit * system.magnitude / system.unweighted.magnitude()
+    if _doubts_operator(rule):
+        weighting = systems[0].residual_unit * systems[0].magnitude / systems[0].unweighted.magnitude()
         pull *= 1 + _CAUTION / (1 + (lam / weighting / _CAUTION_BELOW) ** 2)
     return Strength(math.sqrt(2 * _EDGE_THRESHOLD * pull), noise * (noise / pull) if pull else 0.0, status, noise)
+
+
+def _spread(job: Job, lams: list[float], rtol: float) -> float:
+    """The root mean square of the weighted residual at these λ."""
+    residuals = (task.residual() for task in job.solve(lams, rtol, convex=True))
+    return math.sqrt(sum(dot(residual, residual) for residual in residuals) / job.count)
+
+
+def _exposed_noise(job: Job, lams: list[float], noise: float) -> float | None:
+    """A higher noise level, if the bounds keep the residual well above `noise`.
+
+    A free x takes up an error in A by ringing. Within bounds it cannot, so the residual shows that error. Only
+    a part of it acts like noise, so the level is put halfway.
+    """
+    before = math.inf
+    for rtol in (0.3, 0.1, 0.03, 0.01):
+        spread = _spread(job, lams, rtol)
+        if spread <= _EXPOSED * noise or job.halted:
+            break
+        if spread > 0.85 * before:
+            return math.sqrt(spread * noise)
+        before = spread
+    return None
 
 
 def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
@@ -81,45 +117,49 @@ def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
     The threshold is lowered until it is z × a column's norm × the residual's root mean square. z is near the
     minimax choice for the share of x that is not zero.
     """
-    first, noise = job.task(0), job.request.noise
-    column = first.model.magnitude * first.residual_unit / first.x_unit
-    models = [job.task(place) for place in range(len(job.parts))]
-    spread = math.hypot(*(task.residual_unit * norm(task.model.data) for task in models))
-    spread, share = spread / math.sqrt(job.count), 0.0
-    pull = max(task.model.first_gradient * task.residual_unit * (task.residual_unit / task.x_unit) for task in models)
-    threshold, status = pull / math.sqrt(first.model.A.shape[1]), Status.UNRESOLVED
-    least = _DEEPEST * column * spread
+    tasks, noise = [job.task(place) for place in range(len(job.parts))], job.request.noise
+    column = tasks[0].model.magnitude * tasks[0].residual_unit / tasks[0].x_unit
+    spread = first = math.hypot(*(task.residual_unit * norm(task.model.data) for task in tasks)) / math.sqrt(job.count)
+    pull = max(task.model.first_gradient * task.residual_unit * (task.residual_unit / task.x_unit) for task in tasks)
+    threshold, share, status = pull / math.sqrt(tasks[0].model.A.shape[1]), 0.0, Status.UNRESOLVED
+    if not threshold:
+        return Strength(0.0, 0.0, Status.CONVERGED, noise)
     for attempt in range(_MOST_ROUNDS):
         z = max(_SPARSE_THRESHOLD * math.sqrt(-2 * math.log(share or 1 / job.unknowns)), _LEAST_SPARSE_THRESHOLD)
-        wanted = z * column * (spread if noise is None else noise)
-        if (attempt and abs(wanted - threshold) <= _SETTLED * threshold) or job.halted:
+        wanted = z * column * (noise or spread)
+        if job.halted or (attempt and abs(wanted - threshold) <= _SETTLED * threshold):
             status = Status.CONVERGED
             break
-        if attempt and threshold <= least:
+        if spread <= _DEEPEST * first:
             status = Status.NO_NOISE
             break
-        # Rising again means that the count of zeros has overshot.
-        threshold = max(wanted, _STEEPEST_FALL * threshold) if wanted < threshold else math.sqrt(wanted * threshold)
+        # The count of zeros can jump to and fro, so a step back up is half as long.
+        threshold *= max(wanted / threshold, _STEEPEST_FALL) ** (1.0 if wanted < threshold else 0.5)
         lams[index] = math.sqrt(2 * threshold)
-        tasks = job.solve(lams, _ROUND_RTOL * min(1.0, spread * column / (least / _DEEPEST or 1)), convex=True)
+        spread = _spread(job, lams, _ROUGH * min(max(spread / first, 1e-4), 0.3))
         share = sum(task.nonzeros(index) for task in tasks) / job.unknowns
-        spread = math.hypot(*(norm(task.residual()) for task in tasks)) / math.sqrt(job.count)
+        if attempt > _MOST_ROUNDS // 2 and wanted > threshold:
+            status = Status.CONVERGED
+            break
     left = max(1 - share * job.unknowns / job.count, 1 / job.count)
     return Strength(math.sqrt(2 * threshold), threshold / column**2 / 2, status, noise or spread / math.sqrt(left))
 
 
 def default_lams(job: Job) -> tuple[list[float], Status, float | None]:
     """Every term's λ, with the rule's verdict and its estimate of the noise. Open terms share the work equally."""
-    terms, rule = job.terms, job.request.lam
+    terms, rule, noise = job.terms, job.request.lam, job.request.noise
     lams = [term.lam or 0.0 for term in terms]
     if not isinstance(rule, Rule):
-        return lams, Status.CONVERGED, job.request.noise
+        return lams, Status.CONVERGED, noise
+    rule = rule if rule.takes_estimates else RULES["auto"]
     opened = [index for index, term in enumerate(terms) if term.lam is None]
     sparse = [index for index in opened if terms[index].kind != "l2" and isinstance(terms[index].gamma, Identity)]
-    guide = rule if rule.takes_estimates else RULES["auto"]
-    strengths = {index: _guided(job, terms[index], guide) for index in opened if index not in sparse}
-    for index in sparse:
-        strengths[index] = _sparse(job, index, list(lams))
+    strengths = {index: _guided(job, terms[index], rule, noise) for index in opened if index not in sparse}
+    if strengths and noise is None and _doubts_operator(rule) and job.parts[0].lower is not None:
+        trial = [strengths[index].lam if index in strengths else lam for index, lam in enumerate(lams)]
+        if exposed := _exposed_noise(job, trial, max(item.noise or 0.0 for item in strengths.values())):
+            strengths = {index: _guided(job, terms[index], rule, exposed) for index in strengths}
+    strengths |= {index: _sparse(job, index, list(lams)) for index in sparse}
     for index, (lam, hidden, *_) in strengths.items():
         power = min(power_of(terms[index].kind), 1.0)
         # A power below 1 gets the same slope where Γx stands out of the noise.

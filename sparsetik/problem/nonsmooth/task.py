@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..terms import stacked
 from .kernels import Values
 from .methods import Solver
 from .model import Method, Model
+from .nearest import approach_prior, may_have_many_minimisers
 from .pieces import Box, Lengths, Piece
 
 _SOFTENINGS = (1.0, 0.3, 0.1, 0.03, 0.01)  # Of the cusp at zero, in turn, before the true power is used.
@@ -126,6 +128,13 @@ class Task:
             self._reweight(cusps, rtol, lams[0])
         else:
             self._run(rtol, lams[0])
+        if not any(lams) and self._status.converged and may_have_many_minimisers(self.model):
+            approach_prior(self.model, self._method.point().x, rtol, partial(self._solve_instead, rtol=rtol / 10))
+
+    def _solve_instead(self, model: Model, x: Array, rtol: float) -> Array | None:
+        self._solver = Solver(model, x, self._request, self._request.present)
+        self._run(rtol, 0.0)
+        return self._method.point().x if self._status.converged else None
 
     def _run(self, rtol: float, shown: float) -> None:
         column = self.column

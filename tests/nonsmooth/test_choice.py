@@ -1,0 +1,120 @@
+"""λ is chosen well under every penalty."""
+
+import numpy as np
+import pytest
+import scipy.io
+
+import sparsetik as st
+from tests.reference import draw, error, noisy
+
+
+def assert_near_best(solve, truth, margin):
+    chosen = solve("auto")
+    best = min(error(solve(chosen.lam * factor).x, truth) for factor in (0.25, 0.5, 0.7, 1.4, 2, 4))
+    assert error(chosen.x, truth) < margin * best
+    return chosen
+
+
+def blurred(rng, scene, psf, noise):
+    blur = st.Blur(psf, tuple(np.subtract(scene.shape, psf.shape) + 1))
+    return (blur @ scene.ravel()).reshape(blur.range_shape) + noise * draw(rng, blur.range_shape), scene[blur.frame]
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.05])
+def test_total_variation_beats_the_squared_penalty_on_edges(rng, noise):
+    psf = st.gaussian_psf(1.5)
+    image, truth = blurred(rng, st.gallery.phantom(80), psf, noise)
+    chosen = assert_near_best(lambda lam: st.deblur(image, psf, lam, penalty="tv", rtol=0.01), truth, 1.25)
+    assert error(chosen.x, truth) < 0.7 * error(st.deblur(image, psf).x, truth)
+    assert chosen.noise == pytest.approx(noise, rel=0.15)
+
+
+def test_few_views(rng):
+    beam, truth = st.gallery.tomography(48, 12)[:2]
+    scan = noisy(beam @ truth.ravel(), 0.01, rng)
+    assert_near_best(lambda lam: st.reconstruct(scan, beam, lam, penalty="tv", bounds=(0, None), rtol=0.01), truth, 1.2)
+
+
+@pytest.mark.parametrize("shape", [(80, 200), (150, 60)])
+@pytest.mark.parametrize("noise", [0.003, 0.1])
+@pytest.mark.parametrize("penalty", ["l1", "l0.5"])
+def test_sparse_recovery(rng, shape, noise, penalty):
+    A, x = draw(rng, shape), np.r_[draw(rng, 10), np.zeros(shape[1] - 10)]
+    b = noisy(A @ x, noise, rng)
+    assert_near_best(lambda lam: st.solve(A, b, lam, penalty=penalty), x, 1.35 if penalty == "l1" else 1.7)
+
+
+def test_clean_data_give_the_sparse_solution_and_say_so(rng):
+    A, x = draw(rng, (60, 150)), np.r_[draw(rng, 8), np.zeros(142)]
+    result = st.solve(A, A @ x, penalty="l1")
+    assert result.status is st.Status.NO_NOISE
+    assert error(result.x, x) < 1e-4
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1", "tv", "l0.5"])
+def test_the_choice_follows_the_units(rng, penalty):
+    psf = st.gaussian_psf(1.0)
+    image, _ = blurred(rng, 1.0 * (rng.random((40, 40)) < 0.03), psf, 0.005)
+    plain, scaled = (st.deblur(unit * image, psf, penalty=penalty, bounds=(0, None)) for unit in (1, 3e9))
+    assert error(scaled.x / 3e9, plain.x) < 0.02
+
+
+def test_several_open_terms(rng):
+    A, x = draw(rng, (60, 48)), np.repeat([0, 1, 0, 0, 2, 0.0], 8)
+    terms = [st.Term(st.Gradient(48), "auto", "tv"), st.Term(None, "auto", "l1"), st.Term(None, 0.01)]
+    b = noisy(A @ x, 0.1, rng)
+    result = st.solve(A, b, penalty=terms)
+    assert result.lam[2] == 0.01
+    assert error(result.x, x) < error(st.solve(A, b).x, x) / 2
+
+
+@pytest.mark.parametrize("options", [{"bounds": (0, None)}, {"penalty": "l1"}, {"penalty": "tv"}, {"penalty": "l0.7"}])
+def test_the_discrepancy_principle_meets_its_target(rng, options):
+    A, x = draw(rng, (70, 40)), np.repeat([0, 1, 0, 2.0], 10)
+    gamma = st.Gradient(40) if options.get("penalty") == "tv" else None
+    result = st.solve(A, A @ x + 0.5 * draw(rng, 70), "discrepancy", gamma=gamma, noise=0.5, **options)
+    assert result.residual_norm**2 == pytest.approx(0.25 * (70 + 2 * np.sqrt(140)), rel=0.02)
+
+
+def test_cross_validation_counts_the_lassos_nonzeros(rng):
+    A = draw(rng, (200, 80))
+    b = A[:, :8].sum(axis=1) + draw(rng, 200)
+
+    def score(result):
+        return result.residual_norm**2 / (200 - np.count_nonzero(result.x)) ** 2
+
+    least = min(score(st.solve(A, b, lam, penalty="l1")) for lam in np.geomspace(1, 20, 20))
+    assert score(st.solve(A, b, "gcv", penalty="l1")) < 1.03 * least
+
+
+def test_photon_weights_and_a_background(rng):
+    psf = st.gaussian_psf(1.5)
+    scene = (rng.random((70, 70)) < 0.01) * 10 ** rng.uniform(2, 5, (70, 70))
+    clean, truth = blurred(rng, scene, psf, 0)
+    counts = rng.poisson(clean + 20)
+    options = {"background": 20, "bounds": (0, None), "penalty": "l1", "rtol": 0.01}
+    weighted, plain = st.deblur(counts, psf, weights="poisson", **options), st.deblur(counts, psf, **options)
+    assert error(np.sqrt(weighted.x), np.sqrt(truth)) < error(np.sqrt(plain.x), np.sqrt(truth))
+    assert weighted.x.sum() == pytest.approx(truth.sum(), rel=0.1)
+    with pytest.raises(ValueError, match="counts"):
+        st.deblur(draw(rng, (20, 20)), psf, weights="poisson")
+
+
+def test_a_flat_image_stays_flat():
+    for penalty in ("tv", "l2"):
+        x = st.deblur(np.full((30, 30, 3), 200, np.uint8), np.ones((5, 5)), penalty=penalty, bounds=(0, 255)).x
+        np.testing.assert_allclose(x, 200, rtol=1e-4)
+
+
+def test_real_camera_shake(data):
+    scores = []
+    for path in sorted((data / "deblur").glob("im*.mat")):
+        photograph = scipy.io.loadmat(path)
+        scores.append(aligned_psnr(st.deblur(photograph["y"], photograph["f"][::-1, ::-1], penalty="tv").x, photograph))
+    assert len(scores) == 8
+    assert np.mean(scores) >= 33.0
+
+
+def aligned_psnr(x, photograph):
+    shifts = (np.roll(x, (i, j), (0, 1)) for i in range(-5, 6) for j in range(-5, 6))
+    return max(-10 * np.log10(np.mean((shifted - photograph["x"])[15:-15, 15:-15] ** 2)) for shifted in shifts)
