@@ -104,7 +104,7 @@ def main():
     inside = np.hypot(*np.ogrid[-1:1:512j, -1:1:512j]) < 0.95
     for name, picture in (
         ("phantom", skimage.data.shepp_logan_phantom()),
-        ("photograph", skimage.data.camera() * inside),
+        ("photograph", skimage.data.camera() * inside / 255),
     ):
         for kind in "parallel", "fan":
             beam = make_beam(kind, (512, 512))

@@ -61,7 +61,7 @@ def run(arguments: Namespace) -> int:
     start = time.perf_counter()
     _check_output(arguments)
     keywords = options.solver_keywords(arguments)
-    with ExitStack() as open_files:
+    with ExitStack() as open_files, options.speaking_of_options(arguments):
         recording = layouts.open_recording(arguments.scan, open_files)
         radians = assembly.angles(recording, arguments)
         whole = assembly.raw_scan(recording, arguments, open_files)
@@ -87,10 +87,11 @@ def run(arguments: Namespace) -> int:
             if not arguments.quiet:
                 print(f"[{time.perf_counter() - start:.0f} s] {news}", file=sys.stderr, flush=True)
 
+        volumes.check_room(arguments.output, beam.domain_shape)
         stream = Stream(raw, beam, survey, None if arguments.fbp else keywords, arguments.memory, tell)
         in_millimetres = recording.spacing is not None and arguments.pixel_size is arguments.detector_spacing is None
         unit = "mm" if in_millimetres else "pixel" if beam.pixel_size == 1 else "unit of length"
-        is_slice = arguments.preview is not None or recording.projections.flat_file
+        is_slice = arguments.preview is not None or recording.projections.one_sinogram
         shape = beam.domain_shape[1:] if is_slice else beam.domain_shape
         volumes.write_volume(arguments.output, stream, shape, _record(arguments, beam, rows, stream, unit))
 

@@ -272,3 +272,10 @@ def test_a_measured_tooth_needs_no_options(data, volume):
     x = volume(data / "ct/tooth.h5")
     assert 295 < json.loads(Path("out.npy.json").read_text())["center"] < 296.5
     assert x[0].sum() == pytest.approx(289.4, rel=0.02)
+
+
+def test_bounds_and_total_variation(volume):
+    plain, sharp = volume(data_exchange()), volume("scan.h5 --penalty tv --nonnegative")
+    assert plain.min() < 0 <= sharp.min()
+    assert error(sharp, ATTENUATION * TRUTH) < error(plain, ATTENUATION * TRUTH)
+    assert json.loads(Path("out.npy.json").read_text())["penalty"] == "tv"

@@ -94,6 +94,18 @@ def test_the_automatic_lambda_is_nearly_the_best(beam, noise, rng):
     assert excess_error(beam, noisy(scan, noise, rng), truth) < 1.1
 
 
+@pytest.mark.parametrize("noise", [0.002, 0.03])
+def test_bounds_and_total_variation_gain_on_a_sample_of_even_parts(noise, rng):
+    beam = parallel(evenly(60, 180), 136)
+    truth, scan = finely_sampled(beam, 4.5)
+    scan = noisy(scan, noise, rng)
+    plain, bounded, sharp = (
+        st.reconstruct(scan, beam, **extra).x for extra in ({}, {"bounds": (0, None)}, {"penalty": "tv"})
+    )
+    assert bounded.min() >= 0
+    assert max(error(bounded, truth), error(sharp, truth)) < error(plain, truth)
+
+
 def test_a_few_rows_give_a_cone_its_lambda(rng):
     truth, scan = finely_sampled(cone(), 15)
     assert excess_error(cone(), noisy(scan, 0.05, rng), truth) < 1.1

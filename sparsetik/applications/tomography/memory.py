@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from ...operators.beams import Beam, ConeBeam
 from ...operators.beams.lanes import padded
 
-# Volumes and scans held at once beside the inputs: at a given λ, in a search for it, and under bounds or ℓ1.
-_HELD = {"solve": (7.0, 3.3), "search": (20.0, 6.3), "nonsmooth": (28.0, 7.3)}
+# Volumes and scans held at once beside the inputs: at a given λ, in a search for it, under bounds, under ℓ1.
+_HELD = {"solve": (7.0, 3.3), "search": (20.0, 6.3), "bounded": (13.0, 5.3), "nonsmooth": (26.0, 7.3)}
 # Below this it is not worth asking the system.
 _TRIFLE = 2**26
 
@@ -24,7 +24,9 @@ def _sizes(beam: Beam, dtype: DTypeLike) -> tuple[int, int, int]:
 
 def kind_of_solve(penalty: object, bounds: object, searching: bool) -> str:
     """What `solve_bytes` needs to know of the options."""
-    return "nonsmooth" if penalty != "l2" or bounds is not None else "search" if searching else "solve"
+    if penalty != "l2":
+        return "nonsmooth"
+    return "search" if searching else "solve" if bounds is None else "bounded"
 
 
 def solve_bytes(beam: Beam, dtype: DTypeLike, kind: str, *, weighted: bool) -> int:

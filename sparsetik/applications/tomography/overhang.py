@@ -61,7 +61,7 @@ def _overhangs(sinogram: Array, beam: Beam) -> bool:
     paths = beam.forward(np.ones(beam.shape[1], sinogram.dtype)).reshape(sinogram.shape)
     stray = (paths == 0) & (sinogram > max(_AIR * sinogram.max(), 5 * noise_level(sinogram)))
     # Neighbouring rays that miss the grid, yet meet something, settle it.
-    return np.count_nonzero(stray[..., 1:] & stray[..., :-1]) >= 4 or _fits_better_unconfined(sinogram, paths, beam)
+    return int(np.sum(stray[..., 1:] & stray[..., :-1])) >= 4 or _fits_better_unconfined(sinogram, paths, beam)
 
 
 def _fits_better_unconfined(sinogram: Array, paths: Array, beam: Beam) -> bool:

@@ -19,10 +19,11 @@ from .memory import check_fits, kind_of_solve, solve_bytes
 from .outside import OUTSIDES, completed, misses_corners, widened
 from .overhang import judged
 from .scans import Scan, noise_level, shaped_scan, some_views
-from .strength import TRIAL_ROWS, allowing_for_aliasing, trial_rows
+from .strength import TRIAL_ROWS, allowing_for_aliasing, error_level, trial_rows
 
 #: The tolerance of a solve that is wanted only for its λ.
 TRIAL_RTOL = 3e-2
+_PRIORS = ("gamma", "prior_covariance", "prior_precision")
 
 
 def reconstruct(
@@ -85,8 +86,10 @@ def reconstruct(
     values = shaped_scan("the sinogram", sinogram, beam)
     check_choice("outside", outside, OUTSIDES)
     dtype = working_dtype(values.dtype)
+    priors = {"gamma": gamma} | {name: options.pop(name, None) for name in _PRIORS[1:]}
+    settings = priors | {"check_adjoint": check_adjoint, "seed": seed}
     request = inputs.checked_request(lam, dtype, beam.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
-    in_part = _is_chosen_in_part(request, beam, gamma, prior)
+    in_part = _has_gradient(settings) and _is_chosen_in_part(request, beam, prior)
     _check_memory(beam, dtype, request, in_part, weighted=weights is not None)
     scan = _checked(Scan(beam, np.ascontiguousarray(values, dtype)), np.ma.getmask(sinogram), weights)
     prior, x0 = (_on_grid(name, given, beam, dtype) for name, given in (("prior", prior), ("x0", x0)))
@@ -95,28 +98,28 @@ def reconstruct(
     if outside != "ignore":
         _check_memory(widened(beam, outside)[0], dtype, request, in_part, weighted=weights is not None, copied=True)
 
-    settings = {"gamma": gamma, "check_adjoint": check_adjoint, "seed": seed}
-    verdict = Status.CONVERGED
-    if in_part:
-        trial = trial_rows(bridged(scan, some_views(beam, 16)), beam)
-        rows = (None if array is None else np.ascontiguousarray(array[:, trial.rows]) for array in scan[1:])
-        brief = replace(request, rtol=TRIAL_RTOL, callback=None)
-        _, lam, verdict, *_ = _solve(Scan(trial.beam, *rows), outside, brief, prior, None, settings)
-        verdict = verdict if verdict.converged else Status.UNRESOLVED
-        request = replace(request, lam=lam * trial.factor, noise=None)
+    trial = _try_rows(scan, outside, request, prior, settings) if in_part else None
+    if trial is not None:
+        request = replace(request, lam=trial.lam, noise=None)
     if outside == "ignore" and request.penalty == "l2" and request.bounds is None and misses_corners(beam):
         # The iteration meets the error in the corners late, and until then its estimate is too low.
         request.rtol = max(request.rtol / 5, min(request.rtol, 1e-4))
     outcome = _solve(scan, outside, request, prior, x0, settings)
-    outcome = outcome._replace(status=worst([outcome.status, verdict]))
+    if trial is not None:
+        status = worst([outcome.status, trial.status if trial.status.converged else Status.UNRESOLVED])
+        outcome = outcome._replace(status=status, noise=trial.noise, diagnostics=trial.diagnostics)
     return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
 
 
-def _is_chosen_in_part(request: Request, beam: Beam, gamma: Any, prior: Any) -> bool:
+def _has_gradient(settings: dict[str, Any]) -> bool:
+    return all(settings[name] is None for name in _PRIORS)
+
+
+def _is_chosen_in_part(request: Request, beam: Beam, prior: Any) -> bool:
     """Whether λ is open, and the problem is the same in every slice, so that a few can stand for all."""
     uniform = all(np.ndim(value) == 0 for value in (prior, *(request.bounds or ())))
     thick = len(beam.range_shape) == 3 and beam.range_shape[1] >= 2 * TRIAL_ROWS
-    return isinstance(request.lam, Rule) and isinstance(request.penalty, str) and gamma is None and uniform and thick
+    return isinstance(request.lam, Rule) and isinstance(request.penalty, str) and uniform and thick
 
 
 def _check_memory(
@@ -152,6 +155,15 @@ def _on_grid(name: str, values: Any, beam: Beam, dtype: np.dtype) -> Array | Non
     return array.astype(dtype, casting="same_kind", copy=False)
 
 
+def _try_rows(scan: Scan, outside: str, request: Request, prior: Array | None, settings: dict[str, Any]) -> Outcome:
+    """The rule's outcome on a few rows, with the λ for the whole scan and no x."""
+    beam, rows, factor = trial_rows(bridged(scan, some_views(scan.beam, 16)), scan.beam)
+    weights = None if scan.weights is None else np.ascontiguousarray(scan.weights[:, rows])
+    few = Scan(beam, np.ascontiguousarray(scan.sinogram[:, rows]), weights)
+    outcome = _solve(few, outside, replace(request, rtol=TRIAL_RTOL, callback=None), prior, None, settings)
+    return outcome._replace(x=np.empty(0), lam=outcome.lam * factor)
+
+
 def _solve(
     scan: Scan, outside: str, request: Request, prior: Array | None, x0: Array | None, settings: dict[str, Any]
 ) -> Outcome:
@@ -160,9 +172,11 @@ def _solve(
     # In CT the best λ is never far below the balanced one, where each trial would take many steps.
     request = replace(request, present=lambda x: x.reshape(beam.domain_shape), first_trials=(2, 1))
     request.trial_rtols = 1e-2, 5e-2
-    if request.lam is RULES["auto"] and request.penalty == "l2" and settings["gamma"] is None:
+    if request.lam is RULES["auto"] and request.penalty in ("l2", "tv") and _has_gradient(settings):
         request.lam = allowing_for_aliasing(scan, problem.system().lam_unit, has_sample=outside == "sample")
-        if outside == "sample":
+        if request.penalty == "tv":
+            request.noise = request.noise or error_level(scan) or None
+        elif outside == "sample":
             # Fine detail outside the grid is left in the data, and would be taken for noise.
             request.noise = request.noise or noise_level(bridged(scan), scan.weights) or None
     start = fbp(bridged(whole), beam, window="hann") if x0 is None else x0

@@ -144,7 +144,7 @@ class Stream:
         scan = self._raw.prepared(beam, rows)
         if searching:
             self._tell(f"choosing λ on rows {rows.start} to {rows.stop - 1}")
-            brief = keywords | {"rtol": TRIAL_RTOL}
+            brief: dict[str, Any] = keywords | {"rtol": TRIAL_RTOL}
             trial = reconstruct(scan.sinogram, beam, outside=self.outside, weights=scan.weights, **brief)
             self._results.append(replace(trial, x=np.empty(0), residual_norm=0.0))
             keywords.update(lam=trial.lam * factor, noise=None)
@@ -166,7 +166,7 @@ class Stream:
         scan = self._raw.prepared(beam, rows)
         if scan.weights is not None:
             own = scan.weights if self._whole else scan.weights[:, kept]
-            self.dead += own.size - np.count_nonzero(own)
+            self.dead += own.size - int(np.count_nonzero(own))
             del own
             if not scan.weights.any():
                 return np.zeros(beam.domain_shape, np.float32)

@@ -21,6 +21,8 @@ TRIAL_ROWS = 4
 
 # Edges make a CT image less Gaussian than the general rule assumes, and it smooths too much.
 _EDGES = 0.75
+# Errors at edges line up into streaks, which total variation would keep.
+_STREAKINESS = 1.7
 # The projector's own interpolation calls for this much, and a cone's, which is also vertical, for a fifth more.
 _LEAST_ALIASING, _CONICAL = 0.31, 1.2
 
@@ -36,13 +38,8 @@ def column_norm(scan: Scan) -> float:
     return scan.beam.magnitude() * math.sqrt(weight)
 
 
-def _aliasing(scan: Scan) -> float:
-    """The λ that the pixels' size calls for, as a share of a column's norm.
-
-    A sample has detail finer than a pixel. It folds back into the finest detail of the views, where the general
-    rule takes it for signal. The flatter the views' spectrum is up there, the more of it is error. The power
-    law was fitted to the best λ of phantoms that were projected on grids two and four times as fine.
-    """
+def _bands(scan: Scan) -> tuple[float, float]:
+    """The power of the views' middling detail and of their finest, on the scale of a ray's variance."""
     lines = bridged(scan, some_views(scan.beam, 32))
     lines = lines.reshape(-1, lines.shape[-1]).astype(float)
     power = np.mean(scipy.fft.dct(lines, norm="ortho") ** 2, axis=0)
@@ -50,10 +47,25 @@ def _aliasing(scan: Scan) -> float:
     frequency = np.arange(len(power)) / len(power) / min(scan.beam.fan.pitch, 1)
     middle, top = (power[(low <= frequency) & (frequency < high)] for low, high in ((0.35, 0.59), (0.82, 1)))
     if not (middle.any() and top.any()):
-        return _LEAST_ALIASING
-    # In the views of a smooth sample, both bands hold only rounding errors.
-    flatness = top.mean() / (middle.mean() + 0.01 * np.mean(np.diff(lines) ** 2))
-    return max(1.1 * min(float(flatness), 1) ** 0.65, _LEAST_ALIASING)
+        return 1.0, 0.0
+    # In the views of a smooth sample both bands hold only rounding errors, which must not look flat.
+    return middle.mean() + 0.01 * np.mean(np.diff(lines) ** 2), top.mean()
+
+
+def _aliasing(scan: Scan) -> float:
+    """The λ that the pixels' size calls for, as a share of a column's norm.
+
+    A sample has detail finer than a pixel. It folds back into the finest detail of the views, where the general
+    rule takes it for signal. The flatter the views' spectrum is up there, the more of it is error. The power
+    law was fitted to the best λ of phantoms that were projected on grids two and four times as fine.
+    """
+    middle, top = _bands(scan)
+    return max(1.1 * min(top / middle, 1) ** 0.65, _LEAST_ALIASING)
+
+
+def error_level(scan: Scan) -> float:
+    """The white noise, in a weighted ray, that would harm an edge as much as this scan's noise and aliasing."""
+    return _STREAKINESS * math.sqrt(_bands(scan)[1]) * column_norm(scan) / scan.beam.magnitude()
 
 
 def allowing_for_aliasing(scan: Scan, lam_unit: float, *, has_sample: bool) -> Rule:
@@ -87,7 +99,8 @@ def as_stack(beam: Beam, count: int) -> Beam:
         return beam.replace(shape=shape)
     settings = {name: value for name, value in beam.settings.items() if name != "orbit_slice"}
     across = {name: settings[name][1] for name in ("detectors", "center", "detector_spacing")}
-    return FanBeam(radians=Trusted(beam.radians), **(settings | across | {"shape": shape}))
+    settings.update(across, shape=shape)
+    return FanBeam(radians=Trusted(beam.radians), **settings)
 
 
 def trial_rows(lines: Array, beam: Beam) -> Trial:

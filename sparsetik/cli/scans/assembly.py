@@ -52,10 +52,10 @@ def _mean_frame(
             frames = open_frames(source, open_files)
     if frames is None:
         return None
-    if frames.flat_file and (len(frames), frames.frame[1]) == shape:
+    if frames.one_sinogram and (len(frames), frames.frame[1]) == shape:
         return frames.read(np.arange(len(frames)), slice(0, 1))[:, 0]
     if frames.frame != shape:
-        found = (len(frames), frames.frame[1]) if frames.flat_file else frames.frame
+        found = (len(frames), frames.frame[1]) if frames.one_sinogram else frames.frame
         raise ValueError(f"the {name} is {describe(found)} pixels, but the projections are {describe(shape)}")
     return frames.mean()
 

@@ -29,7 +29,9 @@ class Frames:
     #: (rows, columns)
     frame: tuple[int, int]
     #: Whether the file holds one sinogram, (angle, column).
-    flat_file: bool = False
+    one_sinogram: bool = False
+    #: Whether a part of a frame can be read without holding the rest.
+    piecemeal: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -41,7 +43,8 @@ class Frames:
     def read(self, views: Array, rows: slice) -> Array:
         """These frames' rows, in float32."""
         out = np.empty((len(views), rows.stop - rows.start, self.frame[1]), np.float32)
-        numbers, most = self.numbers[views], max(1, _VALUES_AT_ONCE // (self.frame[0] * self.frame[1]))
+        held = (out.shape[1] if self.piecemeal else self.frame[0]) * self.frame[1]
+        numbers, most = self.numbers[views], max(1, _VALUES_AT_ONCE // held)
         starts = np.flatnonzero((np.diff(numbers, prepend=-2) != 1) | (np.arange(len(views)) % most == 0))
         with reading(self.path):
             for start, stop in zip(starts, [*starts[1:], len(views)], strict=True):
@@ -70,7 +73,8 @@ def array_frames(path: Path, opened: Callable[[], Any], *, by_sinogram: bool = F
     }
     count, rows = {1: (1, 1), 2: (shape[0], 1), 3: shape[1::-1] if by_sinogram else shape[:2]}[len(shape)]
     check_size((count,))
-    return Frames(path, fetches[len(shape)], np.arange(count), (rows, shape[-1]), len(shape) < 3)
+    piecemeal = not isinstance(opened(), np.memmap)
+    return Frames(path, fetches[len(shape)], np.arange(count), (rows, shape[-1]), len(shape) < 3, piecemeal)
 
 
 def _paged_frames(path: Path, pages: list[Callable[[], Array]], names: list[str]) -> Frames:
@@ -114,7 +118,7 @@ def _tiff_frames(path: Path, open_files: ExitStack) -> Frames:
             # ImageJ's large stacks have only one page, so their frames are found by position.
             layout = file.byteorder + series[0].dtype.char, "r", series[0].dataoffset, series[0].shape
             return array_frames(path, partial(np.memmap, path, *layout))
-        pages = [page for part in series for page in part.pages]
+        pages: list[Any] = [page for part in series for page in part.pages]
     if len(pages) == 1 and not series[0].axes.endswith("S"):
         values = pages[0].asarray()
         return array_frames(path, lambda: values)

@@ -62,9 +62,8 @@ def _folder(folder: Path) -> Recording:
             "series of projections there, with 'flat' or 'dark' in the names of the others"
         )
     flats = [file for file in flats if file not in darks]
-    return Recording(
-        folder_frames(folder, projections), *(folder_frames(folder, part) if part else None for part in (flats, darks))
-    )
+    flat, dark = (folder_frames(folder, part) if part else None for part in (flats, darks))
+    return Recording(folder_frames(folder, projections), flat, dark)
 
 
 def _hdf5(path: Path, file: Any, name: str | None) -> Recording:

@@ -2,12 +2,14 @@
 
 import json
 import math
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...applications.tomography.memory import in_words
 from ...backend.vectors import Array
 from ...storage.atomic import atomic_write
 from ..files.paths import TIFF_SUFFIXES, suffix
@@ -21,6 +23,13 @@ Shape = tuple[int, ...]
 def record_beside(path: Path) -> Path:
     """Where the record of a .npy file goes, since that format has no room for one."""
     return path.with_name(path.name + ".json")
+
+
+def check_room(path: Path, shape: Shape) -> None:
+    """Refuse now a volume that would fill the disk at the end of a long job."""
+    needed, free = 4 * math.prod(shape), shutil.disk_usage(path.resolve().parent).free
+    if needed > free:
+        raise ValueError(f"{path} needs {in_words(needed)}, but its disk has only {in_words(free)} free")
 
 
 def write_volume(path: Path, slices: Iterable[Array], shape: Shape, record: dict[str, Any]) -> None:
