@@ -10,6 +10,7 @@ import numpy as np
 
 from ...backend.vectors import Array
 from ...operators.beams import Beam, ConeBeam
+from ...operators.beams.stacked import GROUP
 from ...problem.result import Result, worst
 from . import memory
 from .fbp import fbp
@@ -19,8 +20,8 @@ from .raw import RawScan
 from .reconstruction import TRIAL_RTOL, reconstruct
 from .strength import as_stack, column_norm, trial_rows
 
-# Room for the compiler, and for what the allocator holds back.
-_RESERVE, _SLACK = 130_000_000, 1.12
+# Room for the compiler, before the first solve and after it, and for what the allocator holds back.
+_RESERVES, _SLACK = (130_000_000, 60_000_000), 1.12
 # Unless there is a cap, slabs of up to this size are not worth cutting smaller.
 _COMFORTABLE = 300_000_000
 _NARROWEST_HALO, _NONSMOOTH_HALO, _WIDEST_HALO = 2, 8, 24
@@ -104,7 +105,7 @@ class Stream:
         memory.check_fits(job, least, advice)
         room = int(0.8 * memory.free_bytes())
         if self._cap is not None:
-            taken = memory.used_bytes() + _RESERVE
+            taken = memory.used_bytes() + _RESERVES[bool(self._results)]
             if taken + least > self._cap:
                 needed, allowed = memory.in_words(taken + least), memory.in_words(self._cap)
                 raise MemoryError(f"{job} needs {needed}, but --memory allows only {allowed}{advice}")
@@ -133,8 +134,12 @@ class Stream:
 
     def _cuts(self, depth: int) -> list[int]:
         slices = self._beam.domain_shape[0]
-        count = 1 if depth >= slices else math.ceil(slices / (depth - 2 * self._halo))
-        return [slices * part // count for part in range(count + 1)]
+        if depth >= slices:
+            return [0, slices]
+        # Whole groups of slices are projected twice as fast as the odd ones.
+        if depth - depth % GROUP >= 4 * self._halo + 1:
+            depth -= depth % GROUP
+        return [0, *range(depth - self._halo, slices - self._halo, depth - 2 * self._halo), slices]
 
     def _choose_lam(self, survey: Array) -> None:
         """One λ for all slabs, and the halo that it calls for."""

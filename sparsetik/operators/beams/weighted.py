@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from .beam import Beam
 
 # Each part costs a pass over the volume, which takes as long as a few views.
-_LEAST_VIEWS, _MOST_PARTS, _LEAST_RAYS = 20, 4, 2**17
+_LEAST_VIEWS = 8
+# A part's rays take no more than this share of a volume's memory, unless they are this few anyway.
+_SHARE, _FEW_RAYS = 0.3, 2**16
 
 
 class WeightedBeam(InPlaceOperator):
@@ -25,7 +27,8 @@ class WeightedBeam(InPlaceOperator):
         self._beam, self._factors = beam, factors
         self._mean_weight = dot(factors, factors) / factors.size
         views = len(beam.radians)
-        count = max(1, min(views // _LEAST_VIEWS, _MOST_PARTS, factors.size // _LEAST_RAYS))
+        wanted = math.ceil(factors.size / max(_SHARE * beam.shape[1], _FEW_RAYS)) if len(beam.domain_shape) == 3 else 1
+        count = max(1, min(wanted, views // _LEAST_VIEWS))
         self._parts = [beam.replace(views=part) for part in np.array_split(np.arange(views), count)]
 
     def _spans(self) -> Iterator[tuple["Beam", slice]]:
