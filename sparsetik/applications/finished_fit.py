@@ -1,10 +1,11 @@
 """Regularising a fit from its estimate and covariance alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from scipy.sparse.linalg import LinearOperator
 
 from ..backend.vectors import Array, working_dtype
@@ -12,7 +13,7 @@ from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.metric import hermitian_root
-from ..problem.inputs import checked_lam, checked_square, floating_types, is_matrix
+from ..problem.inputs import checked_lam, checked_number, checked_square, floating_types, is_matrix
 from ..problem.problem import summarise
 from ..problem.result import History, Outcome, Result, Status
 from ..rules.catalogue import RULES, Rule, choose_or_fall_back
@@ -35,6 +36,8 @@ def _choose(rule: Rule, values: Array, loads: Array, size: int, eps: float) -> C
     """The whitened problem's singular values are the reciprocals of `values`, and its noise level is 1."""
     if rule.needs_residuals:
         raise ValueError("this rule looks at the residuals of the data, which a finished fit no longer has")
+    resolved = values > 4 * np.finfo(float).eps * values[0]
+    values, loads = values[resolved], loads[resolved]
     counts = Measure(1 / values, np.ones(values.size)).with_node(np.inf, size - values.size)
     spectrum = Spectrum(counts, Measure(1 / values, np.abs(loads / values) ** 2), 0.0, eps)
     return choose_or_fall_back(
@@ -50,16 +53,18 @@ def _decomposed(x: Array, rough: Array, V: Operator, gamma: Operator, lam: float
     # Through the correlations, so that the parameters' units do not matter.
     divisors = np.where(errors > 0, errors, 1)
     colouring = errors[:, None] * hermitian_root(covariance / divisors / divisors[:, None], "covariance")
-    u, values, vh = np.linalg.svd(gamma.to_dense() @ colouring, full_matrices=gamma.shape[0] < x.size)
-    rank = np.count_nonzero(values > 4 * np.finfo(float).eps * values[0])
-    values, loads, modes = values[:rank], (rough.conj() @ u[:, :rank]).conj(), colouring @ vh.conj().T
+    mixed, graded = gamma.to_dense() @ colouring, divisors.max() > 1e6 * divisors.min()
+    order = np.argsort(-np.abs(mixed).max(axis=1), kind="stable")  # Small values keep their digits if large rows lead.
+    u, values, vh = scipy.linalg.svd(mixed[order], len(mixed) < x.size, lapack_driver="gesvd" if graded else "gesdd")
+    rough, modes = rough[order], colouring @ vh.conj().T
+    loads = (rough.conj() @ u).conj()
     choice = _choose(lam, values, loads, x.size, eps) if isinstance(lam, Rule) else Choice(lam)
-    kept = (1 / np.hypot(1, choice.lam * values)) ** 2
-    z = -((choice.lam * values / np.hypot(1, choice.lam * values)) ** 2) * loads / values
-    x = (x + modes[:, :rank] @ z).astype(x.dtype)
-    modes[:, :rank] *= kept
+    roots = np.hypot(1, choice.lam * values)
+    z = -(choice.lam / roots) * (choice.lam * values / roots) * loads
+    x = (x + modes[:, : z.size] @ z).astype(x.dtype)
+    modes[:, : z.size] *= roots**-2
     distance = float(np.linalg.norm(z))
-    objective = distance**2 + (choice.lam * np.linalg.norm(rough + u[:, :rank] @ (values * z))) ** 2
+    objective = distance**2 + (choice.lam * np.linalg.norm(rough + u @ (values * z))) ** 2
     status = Status.CONVERGED if choice.verdict is Verdict.FOUND else Status[choice.verdict.name]
     only = Outcome(x, choice.lam, status, distance, History(*np.array([[choice.lam], [objective], [0.0]])), "direct")
     result = summarise([only], x, only.lam, distance, only.history)
@@ -83,9 +88,9 @@ def _matrix_free(
     result = pull(rough)
     force = gamma.H @ result.x
     shift = V @ force
-    fields = vars(result) | {"x": x - shift, "lam": lam, "residual_norm": math.sqrt(abs(np.vdot(force, shift)))}
-    fields["history"] = History(np.full(result.iterations, lam), result.history.objective, result.history.error)
-    return RegularisedFit(**fields, covariance=LinearOperator(V.shape, spread, spread, dtype=x.dtype))
+    history = replace(result.history, lam=np.full(result.iterations, lam))
+    result = replace(result, x=x - shift, lam=lam, residual_norm=math.sqrt(abs(np.vdot(force, shift))), history=history)
+    return RegularisedFit(**vars(result), covariance=LinearOperator(V.shape, spread, spread, dtype=x.dtype))
 
 
 def regularise_fit(
@@ -132,6 +137,7 @@ def regularise_fit(
     dtype = working_dtype(*floating_types(estimate, covariance, gamma, prior) or [np.dtype(float)])
     x, centre = (finite_vector(*named, shape, dtype) for named in (("estimate", estimate), ("prior", prior)))
     assert x is not None
+    rtol = None if rtol is None else checked_number("rtol", rtol)
     named = RULES.get(lam) if isinstance(lam, str) else None
     checked = named or checked_lam(lam, None)[0]
     rough = penalty.forward(x if centre is None else x - centre)

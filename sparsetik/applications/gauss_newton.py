@@ -11,7 +11,7 @@ import numpy as np
 from ..backend.vectors import Array, safe_norm, working_dtype
 from ..operators.base import check_finite
 from ..operators.convert import as_operator
-from ..problem.inputs import checked_request, default_rtol, floating_types, numeric
+from ..problem.inputs import Request, checked_request, default_rtol, floating_types, numeric
 from ..problem.monitor import Iterate, Monitor, ProgressBar
 from ..problem.penalties import bound_columns
 from ..problem.problem import Problem, summarise
@@ -20,34 +20,112 @@ from ..rules.catalogue import Rule
 from .single import check_data, finite_vector, missing_data
 
 _SUFFICIENT = 0.2  # The share of the predicted decrease that a step must achieve.
-_SHORTEST = 1e-10
+_MOST_STEPS = 200
 _SETTLED = 0.02  # A rule's λ is held once it, and x, change by less than this fraction.
 
 
-class _Linearisation:
-    """The linear problem at one point, which also knows how to weigh a residual and to apply Γ."""
+class _Descent:
+    """The current point, with its prediction and its linear problem."""
 
-    def __init__(self, problem: Problem, b: Array, missing: Array | None, prior: Array) -> None:
-        self.problem, self._b, self._prior, self._system = problem, b, prior, problem.system(None, missing)
-        check_data(b, self._system.roots)
+    def __init__(
+        self, model: Callable[[Array], Any], linearise: Callable[[Array], Problem], b: Any, x: Array, prior: Array
+    ) -> None:
+        self._model, self._linearise, self._prior = model, linearise, prior
+        self._data, self._missing = numeric("b", b).ravel(), missing_data(b)
+        self.x, self.prediction = x, self._predict(x)
+        check_finite("model(x0)", self.prediction)
+        self._eps = max(float(np.finfo(working_dtype(item.dtype)).eps) for item in (x, self.prediction))
 
-    def norm(self, values: Array) -> float:
-        """The weighted norm of a vector shaped like the data."""
+    def _predict(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):  # A long step may well overflow; it is then shortened.
+            values = numeric("model(x)", self._model(x)).flatten()
+        if values.size != self._data.size:
+            raise ValueError(f"model(x) has {values.size} entries, but b has {self._data.size}")
+        if x.dtype.kind != "c" and "c" in (values.dtype.kind, self._data.dtype.kind):
+            raise TypeError("complex data need a complex x0; for real unknowns, stack the real and imaginary parts")
+        return values
+
+    def linearise(self) -> None:
+        self._problem = self._linearise(self.x)
+        self._system = self._problem.system(None, self._missing)
+        check_data(self._data, self._system.roots)
+
+    def target(self, request: Request) -> Outcome:
+        """The solution of the linear problem."""
+        data = (self._data - self.prediction + self._problem.A @ self.x).astype(self.x.dtype)
+        masked = data if self._missing is None else np.ma.array(data, mask=self._missing)
+        return self._problem.solve_each(masked, request, self._prior, self.x)[0]
+
+    def _norm(self, values: Array) -> float:
         system = self._system
-        weighted = system.reduce(values, None, np.result_type(self._prior, float))
+        weighted = system.reduce(values, None, np.result_type(self.x, float))
         return math.sqrt(abs(system.A.range_dot(weighted, weighted))) * system.residual_unit / system.unit
 
-    def objective(self, x: Array, prediction: Array, lam: float) -> float:
-        gamma, shift = self.problem.gamma, x - self._prior
-        misfit, penalty = self.norm(self._b - prediction), lam * safe_norm(shift if gamma is None else gamma @ shift)
+    def residual_norm(self) -> float:
+        return self._norm(self._data - self.prediction)
+
+    def _objective(self, x: Array, prediction: Array, lam: float) -> float:
+        gamma, shift = self._problem.gamma, x - self._prior
+        misfit, penalty = (
+            self._norm(self._data - prediction),
+            lam * safe_norm(shift if gamma is None else gamma @ shift),
+        )
         return misfit * misfit + penalty * penalty
 
+    def advance(self, step: Array, lam: float) -> tuple[float, bool]:
+        """Move as far along `step` as pays. Return the objective, and whether the gain is lost in rounding."""
+        before = self._objective(self.x, self.prediction, lam)
+        promised = before - self._objective(self.x + step, self.prediction + self._problem.A @ step, lam)
+        rounding = 10 * self._eps * (before + math.sqrt(before) * self._norm(self.prediction))
+        length = 1.0
+        while length == 1 or length * promised > rounding:
+            x = self.x + length * step
+            prediction = self._predict(x)
+            after = self._objective(x, prediction, lam)
+            if after <= before - _SUFFICIENT * length * promised + rounding * (length == 1):
+                self.x, self.prediction = x, prediction
+                return after, promised <= rounding
+            length /= 2
+        if promised > math.sqrt(rounding * before):
+            raise ValueError(
+                "no step, however short, lowers the objective: jacobian(x) is not the derivative of model(x), "
+                "or the model is not smooth"
+            )
+        return before, True
 
-def _next_lam(lams: list[float], proposed: float) -> float:
-    """The rule's λ, or the middle of the last two if it has turned back, which ends any cycle."""
-    if len(lams) > 1 and (proposed - lams[-1]) * (lams[-1] - lams[-2]) < 0:
-        return math.sqrt(proposed * lams[-1])
-    return proposed
+
+def _descend(descent: _Descent, prior: Array, request: Request, monitor: Monitor) -> tuple[float, Status, str]:
+    """Take steps to the end, and return λ, the status and the linear method."""
+    inner = replace(request, rtol=request.rtol / 10, maxiter=None, callback=None, progress=False)
+    least_size, last_change, lams = request.rtol * safe_norm(descent.x - prior), math.inf, list[float]()
+    ending, verdict = None, Status.CONVERGED
+    while ending is None:
+        descent.linearise()
+        outcome = descent.target(inner)
+        lam, choosing = outcome.lam, isinstance(inner.lam, Rule)
+        verdict = outcome.status if choosing and outcome.status.converged else verdict
+        if choosing and len(lams) > 1 and (lam - lams[-1]) * (lams[-1] - lams[-2]) < 0:
+            lam = math.sqrt(lam * lams[-1])  # Meeting a rule halfway when it turns back ends any cycle.
+            outcome = descent.target(replace(inner, lam=lam, noise=None))
+        lams.append(lam)
+        step = (outcome.x - descent.x).astype(prior.dtype)
+        change = safe_norm(step) / (max(safe_norm(outcome.x - prior), least_size) or 1.0)
+        objective, at_rounding = descent.advance(step, lam)
+        # With large residuals the convergence is only linear, and the error exceeds the step.
+        error = change / max(1 - change / last_change, 0.1)
+        if choosing:
+            settled = len(lams) > 1 and max(abs(lam / lams[-2] - 1), change) < _SETTLED
+            if settled or 2 * len(lams) > monitor.limit:
+                inner, verdict = replace(inner, lam=lam, noise=None), verdict if settled else Status.UNRESOLVED
+        elif error <= request.rtol:
+            ending = Status.CONVERGED
+        elif at_rounding and change >= last_change:
+            near = change <= 10 * max(request.rtol, default_rtol(prior.dtype))
+            ending = Status.ROUNDING_LEVEL if near else Status.ILL_CONDITIONED
+        if monitor.record(lam, objective, error, descent.x.view):
+            ending = ending or monitor.halt
+        last_change = change or math.inf
+    return lam, worst([ending, verdict, ending if outcome.status.converged else outcome.status]), outcome.method
 
 
 def gauss_newton(
@@ -65,7 +143,7 @@ def gauss_newton(
     method: str = "auto",
     preconditioner: Any = "auto",
     rtol: float | None = None,
-    maxiter: int = 200,
+    maxiter: int | None = None,
     check_adjoint: bool = True,
     seed: int = 0,
     callback: Callable[[Iterate], Any] | None = None,
@@ -104,90 +182,34 @@ def gauss_newton(
     for name, function in (("model", model), ("jacobian", jacobian)):
         if not callable(function):
             raise TypeError(f"{name} must be a function of x, not {type(function).__name__}")
-    shape, data, missing = np.shape(x0), numeric("b", b).ravel(), missing_data(b)
-    dtype = working_dtype(*floating_types(x0, prior) or [np.dtype(float)])
-    x, centre = (
-        finite_vector(*named, shape or (1,), dtype) for named in (("x0", x0), ("prior", 0 if prior is None else prior))
-    )
+    shape, size, dtype = np.shape(x0), np.size(x0), working_dtype(*floating_types(x0, prior) or [np.dtype(float)])
+    x = finite_vector("x0", x0, shape or (1,), dtype)
+    centre = finite_vector("prior", 0 if prior is None else prior, shape or (1,), dtype)
     assert x is not None and centre is not None
     options = {"noise": noise, "method": method, "preconditioner": preconditioner, "rtol": rtol, "bounds": bounds}
-    outer = checked_request(lam, dtype, x.size, maxiter=maxiter, callback=callback, progress=progress, **options)
-    if np.shape(weights) == np.shape(b):
-        weights = np.ravel(weights)
-    inner = replace(outer, rtol=outer.rtol / 10, maxiter=None, callback=None, progress=False)
-    if outer.bounds is not None:
-        inner.bounds = tuple(side.ravel() if side.ndim else side for side in outer.bounds)  # type: ignore[assignment]
-        x = np.clip(x, *(side[:, 0] for side in bound_columns(inner.bounds, x.shape) if side is not None)).astype(dtype)
+    request = checked_request(lam, dtype, size, maxiter=maxiter, callback=callback, progress=progress, **options)
+    lower, upper = bound_columns(request.bounds, shape or (1,))
+    if lower is not None and upper is not None:
+        request.bounds = lower.ravel(), upper.ravel()
+        x = np.clip(x, *request.bounds).astype(dtype)
     penalty = None if gamma is None else as_operator(gamma, "gamma", check_adjoint=check_adjoint)
+    flat_weights = np.ravel(weights) if weights is not None and np.shape(weights) == np.shape(b) else weights
 
-    def predict(point: Array) -> Array:
-        with np.errstate(all="ignore"):  # A long step may well overflow; it is then shortened.
-            values = numeric("model(x)", model(point.reshape(shape).copy())).flatten()
-        if values.size != data.size:
-            raise ValueError(f"model(x) has {values.size} entries, but b has {data.size}")
-        if dtype.kind != "c" and "c" in (values.dtype.kind, data.dtype.kind):
-            raise TypeError("complex data need a complex x0; for real unknowns, stack the real and imaginary parts")
-        return values
+    def shaped(point: Array) -> Array:
+        return point.reshape(shape).copy()
 
-    def linearise(point: Array, check: bool) -> _Linearisation:
-        J = as_operator(jacobian(point.reshape(shape).copy()), "jacobian(x)", check_adjoint=check)
-        if J.shape != (data.size, point.size):
-            raise ValueError(f"jacobian(x) has shape {J.shape}, but b and x0 call for {(data.size, point.size)}")
-        return _Linearisation(Problem(J, gamma=penalty, weights=weights, seed=seed), data, missing, centre)
+    def linearise(point: Array) -> Problem:
+        J = as_operator(jacobian(shaped(point)), "jacobian(x)", check_adjoint=check_adjoint and point is x)
+        if J.shape != (np.size(b), size):
+            raise ValueError(f"jacobian(x) has shape {J.shape}, but b and x0 call for {(np.size(b), size)}")
+        return Problem(J, gamma=penalty, weights=flat_weights, seed=seed)
 
-    prediction = predict(x)
-    check_finite("model(x0)", prediction)
-    eps, least_size = float(np.finfo(working_dtype(prediction.dtype)).eps), outer.rtol * safe_norm(x - centre)
-    eps, lams, last_change = max(eps, float(np.finfo(dtype).eps)), list[float](), math.inf
-    with closing(ProgressBar(outer.progress, outer.rtol)) as bar:
-        monitor = Monitor(callback, bar, lambda point: point.reshape(shape).copy(), 1.0, 1.0)
-        monitor.limit, ending, verdict = maxiter, None, None
-        while ending is None:
-            local = linearise(x, check_adjoint and not lams)
-            linear = np.ma.array((data - prediction + local.problem.A @ x).astype(dtype), mask=missing)
-            (outcome,) = local.problem.solve_each(linear, inner, centre, x)
-            if choosing := isinstance(inner.lam, Rule):
-                verdict = outcome
-            lams.append(_next_lam(lams, outcome.lam))
-            if lams[-1] != outcome.lam:
-                (outcome,) = local.problem.solve_each(linear, replace(inner, lam=lams[-1], noise=None), centre, x)
-            step = (outcome.x - x).astype(dtype)
-            change = safe_norm(step) / (max(safe_norm(outcome.x - centre), least_size) or 1.0)
-            before = local.objective(x, prediction, lams[-1])
-            promised = before - local.objective(outcome.x, prediction + local.problem.A @ step, lams[-1])
-            rounding = 10 * eps * (before + math.sqrt(before) * local.norm(prediction))
-            length = 1.0
-            while length >= _SHORTEST:
-                trial = predict(x + length * step)
-                after = local.objective(x + length * step, trial, lams[-1])
-                if after <= before - _SUFFICIENT * length * promised + rounding:
-                    break
-                length /= 2
-            if length * promised < rounding < promised / 1e4 or length < _SHORTEST:
-                if change > 10 * max(outer.rtol, default_rtol(dtype)):
-                    raise ValueError(
-                        f"step {len(lams)} does not lower the objective, however short: "
-                        "jacobian(x) is not the derivative of model(x), or the model is not smooth"
-                    )
-                ending, after = Status.ROUNDING_LEVEL, before
-            else:
-                x, prediction = x + length * step, trial
-            # With large residuals the convergence is only linear, and the error exceeds the step.
-            error = change / max(1 - change / last_change, 0.1)
-            halted = monitor.record(lams[-1], after, error, x.view)
-            if choosing:
-                settled = len(lams) > 1 and max(abs(lams[-1] / lams[-2] - 1), change) < _SETTLED
-                if settled or 2 * len(lams) > maxiter:
-                    inner = replace(inner, lam=lams[-1], noise=None)
-                    verdict = verdict if settled else outcome._replace(status=Status.UNRESOLVED)
-            elif error <= outer.rtol:
-                ending = Status.CONVERGED
-            elif promised <= rounding and change >= last_change:
-                near = change <= 10 * max(outer.rtol, default_rtol(dtype))
-                ending = Status.ROUNDING_LEVEL if near else Status.ILL_CONDITIONED
-            ending, last_change = ending or (monitor.halt if halted else None), change or math.inf
-    chosen = verdict.status if verdict is not None and verdict.status.converged else Status.CONVERGED
-    status = worst([ending, chosen, Status.CONVERGED if outcome.status.converged else outcome.status])
-    final = Outcome(x.reshape(shape), lams[-1], status, local.norm(data - prediction), monitor.history(), "")
-    final = final._replace(method=f"Gauss–Newton and {outcome.method}")
-    return summarise([final], final.x, final.lam, final.residual_norm, final.history)
+    descent = _Descent(lambda point: model(shaped(point)), linearise, b, x, centre)
+    with closing(ProgressBar(request.progress, request.rtol)) as bar:
+        monitor = Monitor(callback, bar, shaped, 1.0, 1.0)
+        monitor.limit = maxiter or _MOST_STEPS
+        final, status, linear = _descend(descent, centre, request, monitor)
+    only = Outcome(
+        shaped(descent.x), final, status, descent.residual_norm(), monitor.history(), f"Gauss–Newton and {linear}"
+    )
+    return summarise([only], only.x, only.lam, only.residual_norm, only.history)

@@ -19,6 +19,7 @@ from ..problem.iteration import default_maxiter
 from ..problem.monitor import Iterate
 from ..problem.problem import Problem
 from ..problem.result import Result
+from ..rules.catalogue import Rule
 from ..spectral.dense import Cholesky
 from .single import check_direct, one_column, result_of
 
@@ -104,7 +105,7 @@ def lavrentyev(
     array([1., 3.])
     """
     check_choice("method", method, ("auto", "direct", "cg"))
-    if isinstance(lam, str):
+    if isinstance(lam, str | Rule):
         raise ValueError(f"lam must be a number, not {lam!r}: the rules are for least squares, as in sparsetik.solve")
     if isinstance(preconditioner, str):
         check_choice("preconditioner", preconditioner, ("auto", "none"))
@@ -114,7 +115,7 @@ def lavrentyev(
     problem = Problem(operator, gamma=gamma, check_adjoint=check_adjoint, seed=seed)
     # The problem sees only the operator, so A's own type is passed on through b.
     b = np.asarray(b, problem.dtype(b, *(np.empty(0, dtype) for dtype in floating_types(A))))
-    options = {"rtol": rtol, "maxiter": maxiter, "callback": callback, "progress": progress}
+    options: dict[str, Any] = {"rtol": rtol, "maxiter": maxiter, "callback": callback, "progress": progress}
     options |= {"preconditioner": preconditioner, "method": "direct" if method == "direct" else "auto"}
     request = checked_request(lam, problem.dtype(b, prior, x0), operator.shape[1], **options)
     with one_column(problem, b, request, prior, x0) as group:

@@ -13,6 +13,7 @@ from ..krylov.convergence import Step
 from ..operators.base import Operator, check_choice
 from ..problem import costs
 from ..problem.column import Column, Solution
+from ..problem.group import Group
 from ..problem.inputs import Request, checked_number, checked_request
 from ..problem.problem import Problem
 from ..problem.result import Result, Status
@@ -27,6 +28,7 @@ from .single import check_direct, one_column, refuse_full_precision, result_of
 
 _FIRST_RANK, _MOST_RANK, _SKETCH_ENTRIES = 24, 768, 2**27
 _MOST_ROUNDS = 7
+_LAST_RESORT = 3000  # The shorter side up to which a full SVD takes over from a sketch that has not settled.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,7 +83,7 @@ def rank_request(rank: Any, problem: Problem, dtype: np.dtype[Any], method: str,
     return checked_request(rank, dtype, problem.A.shape[1], **options)
 
 
-def is_direct(system: System, rank: Any, method: str) -> bool:
+def _is_direct(system: System, rank: Any, method: str) -> bool:
     """Whether to decompose in full, which is best if it costs no more than a few rounds of sketching."""
     if method != "auto" or not system.plain:
         return method != "randomized"
@@ -92,10 +94,10 @@ def _sketch(operator: Operator, rank: int, passes: int, column: Column) -> Basis
     rng, width = np.random.default_rng(column.system.seed), min(2 * rank + 10, *operator.shape)
     u, values, vh = sketched_svd(operator, rank, width, passes, column.data.dtype, rng)
     resolved = np.count_nonzero(values > 10 * np.finfo(values.dtype).eps * values.max(initial=0))
-    return Basis.of_svd(u, values, vh).truncated(resolved)
+    return Basis.of_svd(u, values, vh).truncated(int(resolved))
 
 
-def by_sketching(
+def _by_sketching(
     operator: Operator, rank: int, solve: Callable[[Basis], Array], column: Column, rtol: float
 ) -> tuple[Basis, Solution]:
     """Double the power iterations of a randomized SVD until what `solve` makes of it stops changing."""
@@ -106,18 +108,11 @@ def by_sketching(
         x = np.ascontiguousarray(solve(basis), x.dtype)
         error = safe_norm(x - previous) / (safe_norm(x) or 1)
         step = Step(x, column.system.residual_norm(x, column.data) ** 2, error, error <= max(rtol, reachable))
-        if column.monitor.record(least_kept(basis), step.objective, error, x.view) or step.final:
+        if column.monitor.record(_least_kept(basis), step.objective, error, x.view) or step.final:
             return basis, column.conclude(step, rtol, "randomized SVD")
 
 
-def in_full(basis: Basis, x: Array, column: Column) -> Solution:
-    """The solution that a full decomposition gave."""
-    x = np.ascontiguousarray(x, column.data.dtype)
-    column.monitor.record(least_kept(basis), column.system.residual_norm(x, column.data) ** 2, 0.0, x.view)
-    return Solution(x, Status.CONVERGED, "direct")
-
-
-def least_kept(basis: Basis) -> float:
+def _least_kept(basis: Basis) -> float:
     return float(basis.nodes.min(initial=math.inf))
 
 
@@ -133,7 +128,7 @@ def _rank_by_rule(
     return int(np.count_nonzero(np.isfinite(basis.nodes) & (basis.nodes >= choice.lam))), choice
 
 
-def choose_rank(column: Column, rule: Rule, noise: float | None, direct: bool) -> tuple[int, Verdict]:
+def _choose_rank(column: Column, rule: Rule, noise: float | None, direct: bool) -> tuple[int, Verdict]:
     """The rule's rank. A sketch grows until it reaches well below the cut."""
     system = column.system
     if direct:
@@ -146,11 +141,46 @@ def choose_rank(column: Column, rule: Rule, noise: float | None, direct: bool) -
         rank, choice = _rank_by_rule(basis, column, rule, noise, math.inf)
         if basis.cosines.size < size:
             return rank, choice.verdict
-        if least_kept(basis) < min(choice.lam / 3, basis.cosines[0] / 30):
+        if _least_kept(basis) < min(choice.lam / 3, basis.cosines[0] / 30):
             return rank, choice.verdict
         if 2 * size > most:
             return size if choice.verdict is Verdict.NO_SIGNAL else rank, Verdict.UNRESOLVED
         size *= 2
+
+
+class Truncation:
+    """What is truncated, and how x follows from the part that is kept. As it stands, that is the SVD or GSVD."""
+
+    def __init__(self, group: Group) -> None:
+        self._group, (self._column,) = group, group.columns
+        self._operator: Operator = self._column.system.A
+
+    def _whole(self) -> Basis:
+        return _decomposition(self._column.system).basis
+
+    def _solution(self, basis: Basis) -> Array:
+        return basis.solve(self._column.data, 0)
+
+    def _attempt(self, rank: Any, request: Request, direct: bool) -> tuple[Basis, Solution, Verdict]:
+        column, verdict = self._column, Verdict.FOUND
+        if isinstance(request.lam, Rule):
+            noise = request.noise and request.noise / self._group.residual_unit
+            rank, verdict = _choose_rank(column, request.lam, noise, direct)
+        if not direct:
+            return *_by_sketching(self._operator, int(rank), self._solution, column, request.rtol), verdict
+        basis = self._whole().truncated(int(rank))
+        x = np.ascontiguousarray(self._solution(basis), column.data.dtype)
+        column.monitor.record(_least_kept(basis), column.system.residual_norm(x, column.data) ** 2, 0.0, x.view)
+        return basis, Solution(x, Status.CONVERGED, "direct"), verdict
+
+    def solve(self, rank: Any, request: Request, method: str) -> TruncatedResult:
+        system = self._column.system
+        basis, solution, verdict = self._attempt(rank, request, _is_direct(system, rank, method))
+        affordable = min(system.A.shape) <= _LAST_RESORT and costs.entries(system) <= costs.MOST_ENTRIES
+        if method == "auto" and affordable and (verdict is Verdict.UNRESOLVED or not solution.status.converged):
+            basis, solution, verdict = self._attempt(rank, request, True)
+        result = result_of(self._group, _least_kept(basis) * system.lam_unit, solution, verdict)
+        return TruncatedResult(**vars(result), rank=int(np.count_nonzero(basis.sines)))
 
 
 def truncated_svd(
@@ -192,16 +222,4 @@ def truncated_svd(
     problem = Problem(A, gamma=gamma, weights=weights, check_adjoint=check_adjoint, seed=seed)
     request = rank_request(rank, problem, problem.dtype(b, prior), method, noise=noise, rtol=rtol)
     with one_column(problem, b, request, prior) as group:
-        (column,), verdict = group.columns, Verdict.FOUND
-        system, direct = column.system, is_direct(column.system, rank, method)
-        if isinstance(request.lam, Rule):
-            rank, verdict = choose_rank(column, request.lam, noise and noise / group.residual_unit, direct)
-        if direct:
-            basis = _decomposition(system).basis.truncated(int(rank))
-            solution = in_full(basis, basis.solve(column.data, 0), column)
-        else:
-            basis, solution = by_sketching(
-                system.A, int(rank), lambda it: it.solve(column.data, 0), column, request.rtol
-            )
-        result = result_of(group, least_kept(basis) * system.lam_unit, solution, verdict)
-    return TruncatedResult(**vars(result), rank=int(np.count_nonzero(basis.sines)))
+        return Truncation(group).solve(rank, request, method)

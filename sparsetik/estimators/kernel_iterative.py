@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -19,7 +20,9 @@ from .kernel_matrix import KernelMatrix, serial_blas
 from .samples import Samples
 
 _MOST_STEPS, _MOST_REFINEMENTS = 1000, 6
-_LEAST_RANK, _MOST_RANK, _SAMPLES_PER_RANK = 200, 2000, 14
+_LEAST_RANK, _MOST_RANK, _SAMPLES_PER_RANK = 200, 2400, (14, 6)
+# The steps go as the root of the approximation's least eigenvalue over α. These are limits on that ratio.
+_STIFF, _STIFFEST = 50, 200
 _PROBES = 4
 _RATIO = 3.0  # Between neighbouring trial values of α.
 _TRIAL_RTOL = 1e-2
@@ -52,16 +55,37 @@ class _Subspace:
         return self._basis @ (self._loads / (self._squares + alpha))
 
 
+def _no_less(choices: list[Choice], alpha: float, verdict: Verdict) -> list[Choice]:
+    return [choice if choice.lam**2 >= alpha else Choice(math.sqrt(alpha), verdict) for choice in choices]
+
+
 class KernelIteration:
-    """One Nyström approximation, for any α down to about `least_alpha`."""
+    """The solver, with a Nyström approximation that serves every α and is enlarged once if α is small."""
 
     def __init__(self, matrix: KernelMatrix, samples: Samples, least_alpha: float, seed: int) -> None:
         self._matrix, self._samples, self._seed = matrix, samples, seed
-        rank = min(max(matrix.shape[0] // _SAMPLES_PER_RANK, _LEAST_RANK), _MOST_RANK)
-        rng = np.random.default_rng(seed)
-        self._nystrom = Nystrom.from_columns(matrix.rows, matrix.diagonal(), rank, rng, enough=30 * least_alpha)
+        self._approximate = partial(
+            Nystrom.from_columns,
+            matrix.rows,
+            matrix.diagonal(),
+            rng=np.random.default_rng(seed),
+            enough=30 * least_alpha,
+        )
+        self._ranks = [min(max(matrix.shape[0] // share, _LEAST_RANK), _MOST_RANK) for share in _SAMPLES_PER_RANK]
+        self._nystrom = self._approximate(self._ranks[0])
         self._single, self._single_error = matrix.in_single_precision()
+        # Projecting out the mean leaves rounding errors of the mean's size.
+        self._size = max(self._nystrom.eigenvalues[0], samples.level @ matrix.level_image)
         self._subspaces: list[_Subspace] = []
+
+    def _sharpen(self, alpha: float) -> None:
+        if self._ranks[0] < self._ranks[-1] and self._nystrom.eigenvalues[-1] > _STIFF * alpha:
+            del self._nystrom, self._ranks[0]
+            self._nystrom = self._approximate(self._ranks[0])
+
+    def _reach(self) -> float:
+        """The least α that is worth a search's steps."""
+        return max(_LEAST_ALPHA * self._size, self._nystrom.eigenvalues[-1] / _STIFFEST)
 
     def _steps(
         self, matrix: KernelMatrix, data: Array, alpha: float, rtol: float, start: Array | None = None
@@ -90,6 +114,7 @@ class KernelIteration:
         norms, status = np.linalg.norm(block, axis=0), Status.CONVERGED
         norms[norms == 0] = 1
         data, x = (block / norms).ravel(), np.zeros(block.size) if start is None else (start / norms).ravel()
+        self._sharpen(alpha)
         with serial_blas():
             if not self._refined(data, alpha, rtol, x):
                 *_, step = self._steps(self._matrix, data, alpha, rtol, x if x.any() else None)
@@ -109,7 +134,7 @@ class KernelIteration:
         return duals, statuses
 
     def _choices(self, rule: str, counts: Measure, energies: list[Measure]) -> list[Choice]:
-        floor = math.sqrt(_LEAST_ALPHA * self._nystrom.eigenvalues[0])
+        floor = math.sqrt(_LEAST_ALPHA * self._size)
         choose = regression_rule(rule, self._samples.count - counts.weights.sum()).choose
         # An empty node keeps the search open below the least eigenvalue that has been met.
         return [
@@ -128,30 +153,31 @@ class KernelIteration:
 
     def search(self, rule: str) -> list[Choice]:
         """Each target's λ, from solutions for the targets and for random probes at trial values on both sides."""
-        matrix, targets, greatest = self._matrix, self._samples.targets, self._nystrom.eigenvalues[0]
-        choices, count = self._guess(rule), targets.shape[1]
-        if not greatest or not targets.any():
-            return choices
+        matrix, targets, greatest = self._matrix, self._samples.targets, self._size
+        count = targets.shape[1]
+        if self._nystrom.eigenvalues[0] <= _LEAST_ALPHA * greatest or not targets.any():
+            return [Choice(math.sqrt(greatest or 1))] * count  # Every α gives the same fit.
+        choices = self._guess(rule)
         probes = Probes(len(targets), None, targets.dtype, self._seed, None)
         drawn = matrix.projected(np.transpose([probes[index] for index in range(_PROBES)]))
         drawn *= math.sqrt(len(targets) - self._samples.has_intercept) / np.linalg.norm(drawn, axis=0)
         block = np.hstack([targets, drawn])
         self._subspaces = list(map(_Subspace, block.T, matrix.forward(block).reshape(block.shape).T))
-        lowest, done = math.ceil(math.log(_LEAST_ALPHA, _RATIO)), set[int]()
+        done = set[int]()
         # Small trial values cost the most steps, so the search starts where the preconditioner is still good.
         first = round(math.log(max(self._nystrom.eigenvalues[-1] / greatest, _LEAST_ALPHA), _RATIO))
         while True:
+            lowest = math.ceil(math.log(self._reach() / greatest, _RATIO) - 1e-9)
             places = (min(max(math.log(choice.lam**2 / greatest, _RATIO), lowest), 3) for choice in choices)
             wanted = {max(round(place) + side, lowest) for place in places for side in (-1, 0, 1)} - done
             if not wanted:
-                return choices
+                return _no_less(choices, greatest * _RATIO**lowest, Verdict.NO_NOISE)
             power = max(*wanted, min(done) - 2 if done else first)
             alpha = greatest * _RATIO**power
             start = np.transpose([subspace.solution(alpha) for subspace in self._subspaces]) if done else None
             solutions, status = self._run(block, alpha, _TRIAL_RTOL, start)
             if not status.converged:
-                least = math.sqrt(greatest * _RATIO ** min(done, default=power))
-                return [choice if choice.lam >= least else Choice(least, Verdict.UNRESOLVED) for choice in choices]
+                return _no_less(choices, greatest * _RATIO ** min(done, default=power), Verdict.UNRESOLVED)
             done.add(power)
             images = matrix.forward(solutions).reshape(block.shape)
             for subspace, solution, image in zip(self._subspaces, solutions.T, images.T, strict=True):

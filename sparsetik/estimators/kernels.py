@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import scipy.special
 from scipy.spatial.distance import cdist
 
 from ..backend.vectors import Array
 from ..operators.base import check_choice, check_finite
+from ..operators.stationary import matern_correlation
 from ..problem.inputs import checked_number
 from .samples import Samples
 
@@ -108,10 +108,12 @@ class Matern(Kernel):
             exponents[exponents > 1e-14 * (left[:, [-2]].toarray() + right[:, [-1]].toarray().T)] = 0
         exponents *= -4 * nu
         z = np.sqrt(np.abs(exponents, out=exponents), out=exponents)
-        if nu in (0.5, 1.5, 2.5):
-            return np.exp(-z) * (1 if nu == 0.5 else 1 + z if nu == 1.5 else 1 + z * (1 + z / 3))
-        z = np.maximum(z, max(10 ** (-200 / max(nu, 1)), 1e-200))  # The Bessel function overflows nearer to 0.
-        return np.exp(nu * np.log(z / 2) - z - math.lgamma(nu)) * 2 * scipy.special.kve(nu, z)
+        if nu not in (1.5, 2.5):
+            return matern_correlation(z / math.sqrt(2 * nu), nu)
+        # The usual two, in place: temporaries would cost more than the arithmetic.
+        values = z + 1 if nu == 1.5 else (z / 3 + 1) * z + 1
+        values *= np.exp(np.negative(z, out=z), out=z)
+        return values
 
 
 class Given(Kernel):

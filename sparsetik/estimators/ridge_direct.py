@@ -24,13 +24,13 @@ class RidgePath:
         self._values, self._scaled = values, self._vectors / values if self._is_tall else self._vectors
         least = values.min() if values.size else 1.0
         self._refines = values.max(initial=0) > _WELL_CONDITIONED * least
-        coefficients, outside = 0.0, self._targets
+        coefficients, outside = np.zeros((values.size, self._targets.shape[1])), self._targets
         for _ in range(1 + self._refines):
-            coefficients = coefficients + self._project(outside)
+            coefficients += self._project(outside)
             outside = self._targets - self._rows(slice(None), coefficients)
         fixed = samples.level**2
         self.smoother = Smoother(
-            values, self._rows, np.asarray(coefficients), outside, fixed, samples.shares, samples.count, 1e-5 * least
+            values, self._rows, coefficients, outside, fixed, samples.shares, samples.count, 1e-5 * least
         )
 
     def _project(self, block: Array) -> Array:

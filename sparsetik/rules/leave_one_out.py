@@ -99,7 +99,7 @@ def _scored(smoother: Smoother, lams: Array, wanted: Array) -> Array:
     plain = (left**2 @ smoother.coefficients**2 + np.einsum("ic,ic->c", smoother.outside, smoother.outside))[:, wanted]
     inflation = (smoother.count + 1) / (smoother.count - smoother.values.size + left.sum(axis=1))
     likely = np.any(plain <= 1.05 * np.min(plain * inflation[:, None] ** 2, axis=0), axis=1)
-    reach = max(np.count_nonzero(likely) + 2, _WINDOW.size)
+    reach = max(int(likely.sum()) + 2, _WINDOW.size)
     scores = smoother.scores(lams[:reach])
     if reach < lams.size and np.any(plain[reach - 1] <= scores[wanted].min(axis=1)):
         return np.hstack([scores, smoother.scores(lams[reach:])])

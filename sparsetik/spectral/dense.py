@@ -1,6 +1,7 @@
 """Factorisations of problems that are small enough to hold as dense matrices. All work in double precision."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -116,7 +117,7 @@ class Decomposition:
 
 
 class Cholesky:
-    """The factor of a Hermitian matrix, which is overwritten, and its reciprocal condition number.
+    """The factor of a Hermitian matrix, which may be overwritten, and its reciprocal condition number.
 
     That is 0 unless the matrix is positive definite. With `equilibrate` it is taken at a unit diagonal, which
     is what governs the error if every row is known to full relative precision.
@@ -129,16 +130,19 @@ class Cholesky:
             self._scales = diagonal**-0.5
             matrix *= self._scales
             matrix *= self._scales[:, None]
-        matrix = matrix.conj().T if matrix.flags.c_contiguous else matrix
-        lange, potrf, pocon = scipy.linalg.get_lapack_funcs(("lange", "potrf", "pocon"), (matrix,))
-        size = lange("1", matrix)
-        self._factor, failed = potrf(matrix, lower=True, overwrite_a=True, clean=False)
-        self.rcond = 0.0 if failed else float(pocon(self._factor, size, "L")[0])
+        size, self.rcond = np.linalg.norm(matrix, 1), 0.0
+        with suppress(np.linalg.LinAlgError):
+            # NumPy and SciPy each have their own BLAS threads, which fight over short jobs. SciPy's needs no copy.
+            if len(matrix) <= 2000:
+                self._factor = np.linalg.cholesky(matrix).conj().T
+            else:
+                self._factor = scipy.linalg.cholesky(matrix.conj().T, overwrite_a=True, check_finite=False)
+            self.rcond = float(scipy.linalg.get_lapack_funcs("pocon", (self._factor,))(self._factor, size)[0])
 
     def solve(self, data: Array) -> Array:
         """For a vector, or for columns."""
         scales = self._scales if data.ndim == 1 else self._scales[:, None]
-        return scales * scipy.linalg.cho_solve((self._factor, True), scales * data, check_finite=False)
+        return scales * scipy.linalg.cho_solve((self._factor, False), scales * data, check_finite=False)
 
 
 class NormalEquations:

@@ -80,6 +80,15 @@ def test_a_finished_fit_takes_any_units_and_a_fixed_parameter():
     np.testing.assert_allclose(fit.covariance.diagonal(), variances / (1 + variances) ** 2, rtol=1e-9)
 
 
+def test_a_finished_fit_takes_correlated_errors_of_any_sizes(rng):
+    correlations, errors = hermitian(np.linspace(0.2, 2, 40), np.float64)[0], 10 ** rng.uniform(-12, 12, 40)
+    V, x = errors * correlations * errors[:, None], draw(rng, 40) * np.minimum(errors, 1)
+    scales = np.hypot(1, 1 / errors)
+    precision = np.linalg.inv(correlations) / errors / errors[:, None]
+    exact = np.linalg.solve((precision + np.eye(40)) / scales / scales[:, None], precision @ x / scales) / scales
+    np.testing.assert_allclose(st.regularise_fit(x, V, 1.0).x * scales, exact * scales, atol=1e-4)
+
+
 @pytest.mark.parametrize("rule", ["auto", "upre", "reml", "discrepancy"])
 def test_a_rule_on_a_finished_fit_is_the_rule_on_the_data(rule, rng):
     A = 1e3 * hermitian(np.geomspace(1, 1e-4, 40), np.float64)[0]

@@ -76,8 +76,12 @@ def test_a_constant_is_predicted_everywhere(method, alpha, name, rng):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_identical_samples_predict_their_mean(method):
-    assert KernelRidge(method=method).fit(np.ones((5, 2)), np.arange(5)).predict([[3, 0]]) == pytest.approx(2)
+@pytest.mark.parametrize("size", [1, 5, 30])
+def test_identical_samples_predict_their_mean(method, size, rng):
+    y = draw(rng, size)
+    np.testing.assert_allclose(
+        KernelRidge(method=method).fit(np.ones((size, 2)), y).predict([[3, 0], [1, 1]]), y.mean()
+    )
 
 
 def test_leave_one_out_matches_refitting(rng):
@@ -110,6 +114,14 @@ def test_the_iterative_rules_agree_with_the_direct_ones(rule, kernel, features, 
     direct, iterative = (KernelRidge(rule, kernel=kernel, method=name).fit(X, targets) for name in METHODS)
     np.testing.assert_allclose(iterative.alpha_, direct.alpha_, rtol=0.35)
     assert error(iterative.predict(X) - 10, direct.predict(X) - 10) < 0.04
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "matern"])
+def test_noise_free_data_end_the_search_within_reach(kernel, rng):
+    X, y = wavy(rng, 700, features=2, noise=0)
+    model = KernelRidge(kernel=kernel, method="iterative").fit(X, y)
+    assert model.status_.converged
+    assert error(model.predict(X) - 10, y - 10) < 1e-3
 
 
 def test_the_default_width_follows_the_units(rng):

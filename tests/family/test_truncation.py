@@ -82,6 +82,8 @@ def test_a_cut_in_a_flat_spectrum_is_reported_as_unconverged(rng):
     with pytest.warns(st.ConvergenceWarning):
         result = st.truncated_svd(np.diag(np.linspace(1, 1.001, 200)), draw(rng, 200), 3, method="randomized")
     assert not result.converged
+    values, b = np.linspace(2, 1, 700), draw(rng, 700)
+    assert error(st.truncated_svd(np.diag(values), b, 1).x, b / values * (values == 2)) < 1e-9
 
 
 @pytest.mark.parametrize(

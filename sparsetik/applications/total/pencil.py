@@ -24,17 +24,21 @@ class Point(NamedTuple):
     kappa: float
 
 
+def _triangular(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 class SmallProblem:
     """‖A x − b‖² / (1 + xᴴ T x), with a penalty on Γ x. `augmented` is [A b], and T is `spread`'s Gram matrix."""
 
     def __init__(self, augmented: Array, gamma: Array, spread: Array) -> None:
-        self.fit, self.gamma, self.spread = (np.linalg.qr(part, mode="r") for part in (augmented, gamma, spread))
+        self.fit, self.gamma, self.spread = map(_triangular, (augmented, gamma, spread))
         self.balance = float(np.linalg.norm(self.fit[:, :-1]) or 1) / float(np.linalg.norm(self.gamma) or 1)
 
     def triangle(self, mu: float) -> Array:
         """The square triangular factor of [A b; √mu Γ 0]."""
         stacked = np.vstack([self.fit, np.pad(math.sqrt(mu) * self.gamma, ((0, 0), (0, 1)))])
-        triangle = np.linalg.qr(stacked, mode="r")
+        triangle = _triangular(stacked)
         return np.pad(triangle, ((0, triangle.shape[1] - len(triangle)), (0, 0)))
 
     def is_singular(self, mu: float) -> bool:
