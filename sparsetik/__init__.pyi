@@ -1,3 +1,4 @@
+from . import distributed as distributed
 from . import estimators as estimators
 from . import gallery as gallery
 from .applications.deblurring import deblur as deblur
@@ -30,6 +31,7 @@ from .operators.psf import motion_psf as motion_psf
 from .operators.stationary import FourierWeights as FourierWeights
 from .operators.stationary import Matern as Matern
 from .problem.freedom import degrees_of_freedom as degrees_of_freedom
+from .problem.inputs import Checkpoint as Checkpoint
 from .problem.monitor import Iterate as Iterate
 from .problem.penalties import Term as Term
 from .problem.problem import Problem as Problem
@@ -37,6 +39,7 @@ from .problem.result import ConvergenceWarning as ConvergenceWarning
 from .problem.result import LambdaWarning as LambdaWarning
 from .problem.result import Result as Result
 from .problem.result import Status as Status
+from .problem.resuming import CheckpointWarning as CheckpointWarning
 from .problem.solvers import cgls as cgls
 from .problem.solvers import hybrid as hybrid
 from .problem.solvers import lsmr as lsmr

@@ -15,7 +15,7 @@ from ..problem import inputs
 from ..problem.influence import Influence
 from ..problem.problem import Problem, summarise
 from ..problem.result import Result, Status, worst
-from ..rules.catalogue import Rule
+from ..rules.catalogue import RULES, Rule
 
 _MOST_ROUNDS, _SETTLED = 50, 0.005
 _WIDEST = 1e8  # How far a noise level may fall below its set's signal.
@@ -52,17 +52,21 @@ def solve_joint(
     lam : float or str
         As in `solve`, for data that have been divided by their noise levels. So a number is 1 / prior_std.
     prior, **options
-        As in `solve`, without `weights`, `noise`, `bounds` and `penalty`.
+        As in `solve`, without `weights`, `noise`, `bounds`, `penalty`, `checkpoint` and `comm`.
 
     Returns
     -------
     Result
         Its `noise` has one level for each set.
     """
-    if refused := [name for name in ("weights", "noise", "prior_std", "bounds", "penalty") if name in options]:
+    if refused := [
+        name for name in ("weights", "noise", "prior_std", "bounds", "penalty", "checkpoint", "comm") if name in options
+    ]:
         raise TypeError(f"solve_joint takes no {refused[0]}=")
     if not datasets or not all(isinstance(dataset, tuple | list) and len(dataset) in (2, 3) for dataset in datasets):
         raise ValueError("datasets must be a list of (A, b) or (A, b, weights)")
+    if isinstance(lam, str) and lam in RULES and RULES[lam].noise == "required":
+        options["noise"] = 1.0  # The data are divided by their noise levels.
     settings = {name: options.pop(name) for name in _OF_THE_PROBLEM if name in options}
     x0 = options.pop("x0", None)
     operators, data, weights = [], [], []
@@ -73,8 +77,15 @@ def solve_joint(
                 f"A of set {index} has {operators[-1].shape[1]} columns, but the first has {operators[0].shape[1]}"
             )
         data.append(_one_column(f"b of set {index}", b, operators[-1]))
+        if given and inputs.is_matrix(given[0]):
+            raise ValueError(f"the weights of set {index} must be one for each datum, not a full precision")
         present = ~np.ma.getmaskarray(b).ravel()
-        weights.append(present * _one_column(f"the weights of set {index}", given[0] if given else 1.0, operators[-1]))
+        weights.append(
+            present
+            * _one_column(
+                f"the weights of set {index}", 1.0 if not given or given[0] is None else given[0], operators[-1]
+            )
+        )
         if not weights[-1].any():
             raise ValueError(f"set {index} has no data: every datum is masked or has weight 0")
     A, b, base = _stack([dataset[0] for dataset in datasets], operators), np.concatenate(data), np.concatenate(weights)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..backend.memory import slot
 from ..backend.sums import Lagging, merged
 from ..backend.vectors import Array, combine, dot
 from ..operators.base import Operator
@@ -26,7 +27,8 @@ def cgls(
     """
     x = np.zeros(operator.shape[1], data.dtype) if start is None else start.copy()
     residual, image, gradient = data.copy(), np.empty_like(data), np.empty_like(x)
-    if start is not None:
+    memory, latest_direction = slot("cgls"), Lagging()
+    if start is not None and not memory.past:
         operator.apply(x, residual, -1.0, 1.0)
 
     def weigh(vector: Array) -> float:
@@ -45,24 +47,34 @@ def cgls(
             square = preconditioned_square(dot(gradient, descent), square)
         return float(objective), descent, float(square), float(lean)
 
-    objective, descent, square, _ = descend(None)
-    if square == 0:
-        yield Step(x, objective, 0.0, True)
-        return
-    direction, slope, latest_direction = descent.copy(), square, Lagging()
-    while True:
-        del descent
+    def begin() -> tuple[float, ...]:
+        objective, descent, square, _ = descend(None)
+        direction[:] = descent
+        return objective, square, square
+
+    def take_step(previous: float, slope: float) -> tuple[float, ...]:
         with merged:
             curvature = operator.apply(direction, image) + weigh(direction)
-        # The true slope, not `square`, keeps each step a descent once rounding has set in.
-        curvature, previous = float(curvature), square
+        # The true slope, not the gradient's square, keeps each step a descent once rounding has set in.
+        length = slope / float(curvature)
         with merged:
-            x_square = combine(x, direction, slope / curvature, 1.0)
-            combine(residual, image, -slope / curvature, 1.0)
+            x_square = combine(x, direction, length, 1.0)
+            combine(residual, image, -length, 1.0)
         objective, descent, square, lean = descend(direction)
         with merged:
             direction_square = combine(direction, descent, 1.0, square / previous)
-        slope = square + square / previous * lean
+        sizes = float(curvature), float(x_square), latest_direction(direction_square, square)
+        return objective, square, square + square / previous * lean, *sizes
+
+    direction = memory.keep("direction", np.empty_like(x))
+    memory.keep("x", x)
+    memory.keep("residual", residual)
+    objective, square, slope = memory.recall(begin)
+    if square == 0:
+        yield Step(x, objective, 0.0, True)
+    while square:
+        previous = square
+        objective, square, slope, curvature, x_square, direction_square = memory.recall(take_step, square, slope)
         pivot = math.sqrt(curvature / previous)
         step = gauge.judge(
             x,
@@ -70,7 +82,7 @@ def cgls(
             pivot=pivot,
             coupling=pivot * math.sqrt(square / previous),
             gradient=math.sqrt(square),
-            direction=math.sqrt(latest_direction(direction_square)),
+            direction=math.sqrt(direction_square),
             size=math.sqrt(x_square),
         )
         # In exact arithmetic the two are equal; when they part, the gradient is rounding noise.

@@ -29,7 +29,7 @@ class Step(NamedTuple):
 def preconditioned_square(value: float, plain_square: float = 1.0) -> float:
     """Pass on gᴴ M g, which must be positive unless gᴴ g is zero."""
     if not (value := float(value)) > 0 and float(plain_square):
-        raise ValueError(f"the preconditioner is not positive definite: gᴴ M g = {value:.3g}")
+        raise ValueError(f"the preconditioner or prior covariance is not positive definite: gᴴ M g = {value:.3g}")
     return value
 
 

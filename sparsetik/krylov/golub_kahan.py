@@ -1,11 +1,14 @@
 """Golub–Kahan bidiagonalisation, which LSQR, LSMR, the hybrid method and trace quadrature all read."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ..backend.memory import slot
 from ..backend.sums import merged, state
 from ..backend.vectors import Array, dot, norm
 from ..operators.base import Operator
@@ -41,25 +44,27 @@ def golub_kahan(
     both_ways = preconditioner is None and orthogonalise is None
     forward, adjoint = operator.alternation(start.dtype, both_ways=both_ways)
     # u and p are never normalised: their norms ride along in the next product's scalars.
-    u, p = start, np.zeros(operator.shape[1], start.dtype)
-    beta, alpha = math.sqrt(operator.range_dot(u, u)), math.inf
-    while beta > 0:
+    memory = slot("golub_kahan")
+    u, p = memory.keep("u", start), memory.keep("p", np.zeros(operator.shape[1], start.dtype))
+    beta, alpha, v = 0.0, math.inf, p
+    for beta, alpha in memory.past:
+        yield Entry(beta, alpha, p)
+    if memory.past and preconditioner is not None:
+        v = preconditioner(p)
+    while alpha > 0:
         with merged:
-            square = adjoint(u, p, 1 / beta, -beta / alpha)
-        v = p
-        if preconditioner is not None:
+            square = forward(v, u, 1 / alpha, -alpha / beta) if beta else operator.range_dot(u, u)
+        beta = math.sqrt(square)
+        with merged:
+            square = adjoint(u, p, 1 / beta, -beta / alpha) if beta else 0.0
+        if preconditioner is not None and beta:
             v = preconditioner(p)
             square = preconditioned_square(dot(p, v), square)
         alpha = math.sqrt(square)
         if orthogonalise is not None:
             alpha = orthogonalise(p, alpha)
+        memory.note(beta, alpha)
         yield Entry(beta, alpha, v)
-        if alpha == 0:
-            return
-        with merged:
-            square = forward(v, u, 1 / alpha, -alpha / beta)
-        beta = math.sqrt(square)
-    yield Entry(beta, 0.0, p)
 
 
 class Bidiagonalisation:
@@ -72,15 +77,20 @@ class Bidiagonalisation:
 
     def __init__(self, operator: Operator, start: Array, covariance: Preconditioner | None = None) -> None:
         self._operator, self._start, self._covariance = operator, start, covariance
-        size = operator.shape[1]
+        size = operator.shape[1] or 1  # A rank may hold none of the unknowns.
         affordable = max(_FEWEST_STORED, int(2 * operator.cost() + 2e5) // size)
         capacity = min(size + 1, affordable, _STORED_ENTRIES // size)
         stores = covariance is None and state.splitting is None and size * _FEWEST_STORED <= _STORED_ENTRIES
-        self._basis = np.empty((capacity, size), start.dtype) if stores else None
+        self._basis = np.zeros((capacity, size), start.dtype) if stores else None
+        self._memory = slot("basis")
+        if self._basis is not None and (saved := self._memory.restore("basis")) is not None:
+            self._basis[: len(saved)] = saved
         self._negligible = float(np.finfo(start.dtype).eps)
         self.alphas: list[float] = []
         self.betas: list[float] = []
-        self._entries = golub_kahan(operator, start.copy(), covariance, self._orthogonalise if stores else None)
+        # Through a weak reference, or a cycle would keep the vectors alive after the solve.
+        orthogonalise = partial(Bidiagonalisation._orthogonalise, weakref.proxy(self))
+        self._entries = golub_kahan(operator, start.copy(), covariance, orthogonalise if stores else None)
         self.extend()
 
     @property
@@ -91,7 +101,6 @@ class Bidiagonalisation:
     def _orthogonalise(self, vector: Array, length: float) -> float:
         count = len(self.alphas)
         if self._basis is None or count == len(self._basis):
-            self._basis = None
             return length
         stored = self._basis[:count]
         for _ in range(2):
@@ -110,6 +119,9 @@ class Bidiagonalisation:
         entry = next(self._entries)
         self.betas.append(entry.beta)
         self.alphas.append(entry.alpha)
+        if self._basis is not None and len(self.alphas) > len(self._basis):
+            self._basis = None
+        self._memory.vectors = {} if self._basis is None else {"basis": self._basis[: len(self.alphas)]}
         return entry
 
     def coefficients(self, steps: int) -> Iterator[Entry]:

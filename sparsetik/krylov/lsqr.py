@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.memory import slot
 from ..backend.sums import Lagging, merged
 from ..backend.vectors import Array, advance, combine, scaled
 from .convergence import Gauge, Step
@@ -42,10 +43,15 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
     if first.alpha == 0:
         yield Step(x, first.beta**2, 0.0, True)
         return
-    direction, latest_x, latest_direction = scaled(first.vector, 1 / first.alpha), Lagging(), Lagging()
+    memory, latest_x, latest_direction = slot("lsqr"), Lagging(), Lagging()
+    x, direction = memory.keep("x", x), memory.keep("direction", scaled(first.vector, 1 / first.alpha))
+    past = iter(memory.past)
     for (_, alpha, vector), rho, theta, phi, objective in rotations(chain([first], entries), damp):
-        with merged:
-            x_square, direction_square = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
+        if (squares := next(past, None)) is None:
+            with merged:
+                squares = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
+            squares = latest_x(squares[0]), latest_direction(squares[1])
+            memory.note(*squares)
         gradient = abs(theta * phi)
         step = gauge.judge(
             x,
@@ -53,8 +59,8 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
             pivot=rho,
             coupling=theta,
             gradient=gradient,
-            direction=gradient * math.sqrt(latest_direction(direction_square)),
-            size=math.sqrt(latest_x(x_square)),
+            direction=gradient * math.sqrt(squares[1]),
+            size=math.sqrt(squares[0]),
         )
         yield step
         if step.final:
@@ -69,13 +75,16 @@ def lsmr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
     """
     first = next(entries)
     x = np.zeros_like(first.vector) if start is None else start.copy()
-    excess, previous = 0.0, first.beta**2
-    for step in lsqr(chain([first], entries), damp, gauge, start):
+    memory, excess, previous = slot("lsmr"), 0.0, first.beta**2
+    memory.keep("x", x)
+    for count, step in enumerate(lsqr(chain([first], entries), damp, gauge, start)):
         if step.final:
             yield step
             return
-        with merged:
-            combine(x, step.x, gauge.share, 1 - gauge.share)
+        if count >= len(memory.past):
+            with merged:
+                combine(x, step.x, gauge.share, 1 - gauge.share)
+            memory.note()
         excess = (1 - gauge.share) ** 2 * (excess + max(previous - step.objective, 0.0))
         previous = step.objective
         yield step._replace(x=x, objective=step.objective + excess)

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
+from ..backend.sums import state
 from ..backend.vectors import Array, combine
 from .base import Alternation, Embedding, InPlaceOperator, Operator, Product, Shape
 from .sparse import SparseMatrix
@@ -173,6 +174,8 @@ class Stack(InPlaceOperator):
                 continue
             if not len(candidates):
                 return candidates
+            if state.splitting is not None:  # No rank sees the whole of an image.
+                continue
             images = np.array([other.forward(np.ascontiguousarray(vector, self.dtype)) for vector in candidates])
             mixtures, sizes, _ = np.linalg.svd(images, full_matrices=len(images) > images.shape[1])
             return mixtures[:, np.count_nonzero(sizes > 1e-13 * other.magnitude()) :].conj().T @ candidates

@@ -61,6 +61,13 @@ class StencilOperator(InPlaceOperator):
         squares = [Term(axis, band.transposed() @ band, factor**2) for axis, band, factor, *_ in terms]
         return StencilOperator(self.domain_shape, self.domain_shape, squares)
 
+    def gram_diagonal(self) -> Array:
+        """Its value away from the edges."""
+        return np.broadcast_to(self.magnitude() ** 2, self.shape[1])
+
+    def magnitude(self) -> float:
+        return self._stencil.magnitude()
+
     def gram_matrix(self) -> scipy.sparse.csr_array:
         gram = self.gram()
         return (

@@ -49,6 +49,10 @@ class Metric(InPlaceOperator):
             return None
         return scipy.sparse.csr_array(self.precision.matrix, dtype=self.dtype)
 
+    def gram_diagonal(self) -> Array | None:
+        matrix = self.gram_matrix()
+        return None if matrix is None else matrix.diagonal().real
+
     def cost(self) -> float:
         return self.operator.cost() + self.precision.cost()
 

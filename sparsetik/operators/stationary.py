@@ -66,6 +66,10 @@ class Matern(_Hermitian):
         super().__init__(shape, shape)
         if not (isinstance(nu, Real) and nu > 0 and isinstance(std, Real) and 0 < float(std) < math.inf):
             raise ValueError(f"nu and std must be positive numbers, not {nu!r} and {std!r}")
+        if 50 < nu < math.inf:
+            raise ValueError(
+                f"nu must be at most 50, or infinite for the Gaussian that larger values approach, not {nu}"
+            )
         steps = np.divide(checked_spacings(spacing, len(shape)), checked_spacings(length, len(shape), "length"))
         # On a torus of twice the size, every pair of grid points is at its true distance.
         self._torus = Transform("fourier", tuple(scipy.fft.next_fast_len(2 * size - 1, real=True) for size in shape))

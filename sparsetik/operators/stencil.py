@@ -155,6 +155,16 @@ class Stencil:
         )
         return sum(totals)
 
+    def magnitude(self) -> float:
+        """The root mean square of the columns' norms, as if no two terms shared an entry."""
+        squares = (
+            factor**2
+            * sum((stop - start) * value**2 for start, stop, taps in band.runs() for _, value in taps)
+            / band.columns
+            for _, band, factor, *_ in self.terms
+        )
+        return math.sqrt(sum(squares))
+
     def to_sparse(self, size: tuple[int, int]) -> scipy.sparse.csr_array:
         """The same map as a matrix."""
         matrix = scipy.sparse.csr_array(size)

@@ -21,7 +21,7 @@ NEEDS = {
     "transform": "λ > 0, and sparsetik's own operators on one grid as A and Γ",
     "amg": "Γ as a sparse matrix or a difference operator",
     "nystrom": "λ > 0 and Γ = I",
-    "diagonal": "A as an array or a sparse matrix",
+    "diagonal": "A as an array or a sparse matrix, and no full precision",
 }
 # The ratio of the penalty's diagonal to the data's above which Γ's inverse pays, beside cheap and dear products.
 _STIFF = 60, 5

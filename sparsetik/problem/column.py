@@ -51,4 +51,4 @@ class Column:
             status = Status.ROUNDING_LEVEL
         else:
             status = Status.ILL_CONDITIONED
-        return Solution(step.x.astype(self.data.dtype, copy=False), status, method)
+        return Solution(self.monitor.finished(step.x.astype(self.data.dtype, copy=False)), status, method)

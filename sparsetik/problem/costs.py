@@ -15,20 +15,28 @@ MOST_ENTRIES = 10**8
 def entries(system: System) -> int:
     """The entries of the dense matrices that a direct method would form."""
     rows, columns = system.whole_shape
+    if system.in_data_space:
+        return rows**2
     return columns * (rows + (0 if system.plain else system.gamma.shape[0])) + (rows**2 if system.metric else 0)
 
 
 def _step(system: System) -> float:
-    return 2 * (system.A.cost() + _CALL) + (0 if system.plain else 2 * (system.gamma.cost() + _CALL))
+    return 2 * (system.A.cost() + _CALL) + (
+        0 if system.plain else 2 * ((system.covariance or system.gamma).cost() + _CALL)
+    )
 
 
 def _forming(system: System) -> float:
+    if system.in_data_space:
+        return system.whole_shape[0] * _step(system)
     operators = [system.A] if system.plain else [system.A, system.gamma]
     by_products = (operator for operator in operators if not hasattr(operator, "matrix"))
     return entries(system) + sum(min(operator.whole_shape) * (operator.cost() + _CALL) for operator in by_products)
 
 
 def _decomposing(system: System) -> float:
+    if system.in_data_space:
+        return _BLAS * 8 * system.whole_shape[0] ** 3
     columns = system.whole_shape[1]
     short, long = sorted((entries(system) // columns, columns))
     roots = _BLAS * 8 * system.whole_shape[0] ** 3 if system.metric else 0

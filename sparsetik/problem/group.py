@@ -13,7 +13,7 @@ from .column import Column, Solution
 from .diagnostics import diagnose
 from .inputs import Request
 from .methods import solve_columns
-from .monitor import Monitor, ProgressBar
+from .monitor import Keeping, Monitor, ProgressBar
 from .result import Outcome, Status, worst
 from .search import TraceSample
 from .system import System, unit_of
@@ -30,6 +30,7 @@ class Part(NamedTuple):
     upper: Array | None = None
     #: True where b is masked.
     missing: Array | None = None
+    column: int = 0
 
 
 class Group:
@@ -64,7 +65,9 @@ class Group:
                 combine(data, data, 1 / data_unit)
             # Not a bound method: that would be a cycle, which keeps the vectors alive after the solve.
             outward = partial(_outward, self.origins[index], self.x_unit, dtype, request.present)
-            monitor = Monitor(request.callback, bar, outward, system.lam_unit, self.residual_unit)
+            flat = partial(_outward, self.origins[index], self.x_unit, dtype, np.asarray)
+            keeping = request.keeper and Keeping(request.keeper, part.column, flat)
+            monitor = Monitor(request.callback, bar, outward, system.lam_unit, self.residual_unit, keeping)
             self.columns.append(Column(system, data, self.inward(index, part.x0), monitor))
 
     def inward(self, index: int, x: Array | None) -> Array | None:

@@ -1,8 +1,8 @@
 """The hybrid method for Γ = I or a prior covariance: one Golub–Kahan run serves every λ."""
 
 import math
-from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..spectral import quadrature
 from ..spectral.spectrum import Measure, Spectrum
 from .column import Column, Solution
 from .inputs import Request
-from .iteration import Iteration, bidiagonalise, gauge_for
+from .iteration import Iteration, bidiagonalise, gauge_for, last_step
 from .monitor import Monitor
 from .search import Search, TraceSample
 from .system import System
@@ -48,17 +48,23 @@ class KrylovSearch(Search[Bidiagonalisation]):
     def project(self, system: System, vector: Array) -> Bidiagonalisation:
         return bidiagonalise(system, vector)
 
-    def refine(self, projection: Bidiagonalisation, monitor: Monitor, column: Column | None) -> Measure:
-        def iterate() -> Array:
-            steps = islice(_replayed(self.system, projection, self.lam, 0.0, self.dtype), _steps_taken(projection))
-            return deque(steps, maxlen=1)[0].x
+    def _solution(self, process: Bidiagonalisation, lam: float) -> Array:
+        """The minimiser on the steps taken so far."""
+        return last_step(
+            _replayed(self.system, process, lam, self.request.rtol, self.dtype), max(_steps_taken(process), 1)
+        ).x
 
+    def residuals(self, lam: float) -> list[Array]:
+        pairs = zip(self.columns, self.projections, strict=True)
+        return [column.system.shaped_residual(self._solution(process, lam), column.data) for column, process in pairs]
+
+    def refine(self, projection: Bidiagonalisation, monitor: Monitor, column: Column | None) -> Measure:
         taken = _steps_taken(projection)
         if column is None or monitor.halt is None:
             for *_, objective in islice(rotations(projection.coefficients(self._steps), self.lam), taken, None):
                 if column is None:
                     monitor.beat(self.lam)
-                elif monitor.record(self.lam, objective, math.nan, iterate):
+                elif monitor.record(self.lam, objective, math.nan, partial(self._solution, projection, self.lam)):
                     self._steps = _steps_taken(projection)  # The probes need go no further.
                     break
         if self._brackets.get(projection, (-1,))[0] != _steps_taken(projection):

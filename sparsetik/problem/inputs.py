@@ -1,10 +1,11 @@
 """Checks of users' arrays and options, done once at the door."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -30,7 +31,7 @@ def numeric(name: str, values: Any) -> Array:
 def as_columns(name: str, array: Array, shape: Shape, *, scalar: bool = True) -> Array:
     """`array` with one row for each entry of `shape`, and one column unless it has several."""
     size = math.prod(shape)
-    if array.ndim == 2 and len(array) == size and array.shape[1]:
+    if array.ndim == 2 and len(array) == size and array.shape[1] and array.shape != shape:
         return array
     if array.shape in ((size,), shape):
         return array.reshape(size, 1)
@@ -82,6 +83,8 @@ def checked_weights(weights: Any, shape: Shape, name: str = "weights") -> Array 
 
 def floating_types(*inputs: Any) -> list[np.dtype[Any]]:
     """The types of the inputs that have a say in the result's: not integers, Python scalars or our operators."""
+    # A matrix that is split among ranks is the user's, in an operator of ours.
+    inputs = tuple(np.empty(0, item.entry_type) if hasattr(item, "entry_type") else item for item in inputs)
     typed = (item for item in inputs if not isinstance(item, Operator | float | int | None))
     dtypes = (np.dtype(item.dtype) if hasattr(item, "dtype") else np.asarray(item).dtype for item in typed)
     return [working_dtype(dtype) for dtype in dtypes if dtype.kind in "fc"]
@@ -101,6 +104,21 @@ def checked_seed(seed: Any) -> int:
     return int(seed)
 
 
+class Checkpoint(NamedTuple):
+    """Where a solve saves its progress, and every how many seconds. The same call resumes from there."""
+
+    path: str | os.PathLike[str]
+    seconds: float = 60.0
+
+
+def checked_checkpoint(checkpoint: Any) -> Checkpoint | None:
+    if checkpoint is None or isinstance(checkpoint, str | os.PathLike):
+        return None if checkpoint is None else Checkpoint(checkpoint)
+    if not isinstance(checkpoint, Checkpoint):
+        raise TypeError(f"checkpoint must be a path or a sparsetik.Checkpoint(path, seconds), not {checkpoint!r}")
+    return checkpoint._replace(seconds=checked_number("a checkpoint's seconds", checkpoint.seconds))
+
+
 @dataclass
 class Request:
     """The options of one solve, checked."""
@@ -116,6 +134,9 @@ class Request:
     #: A kind's name, or a tuple of `Term`s. `Problem.terms` gives either as checked terms.
     penalty: Any = "l2"
     bounds: tuple[Array, Array] | None = None
+    checkpoint: Checkpoint | None = None
+    #: The `Keeper` of that checkpoint, once the solve is under way.
+    keeper: Any = None
     #: The noise level that inverse variances as weights stand for, in a system's units.
     implied_noise: float | None = None
     #: Where a search by repeated solves begins, in powers of 3 of the balanced λ, and its tolerances for the
@@ -177,6 +198,7 @@ def checked_request(
     maxiter: Any = None,
     callback: Any = None,
     progress: Any = None,
+    checkpoint: Any = None,
     **unknown: Any,
 ) -> Request:
     from .penalties import checked_bounds, checked_penalty  # They build on the checks in this file.
@@ -203,4 +225,5 @@ def checked_request(
         progress,
         penalty,
         checked_bounds(bounds),
+        checked_checkpoint(checkpoint),
     )

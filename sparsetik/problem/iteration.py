@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.memory import writing_in
 from ..backend.vectors import Array, norm
 from ..krylov.cg import cg
 from ..krylov.cgls import cgls
@@ -58,7 +59,7 @@ def gauge_for(system: System, lam: float, rtol: float, dtype: np.dtype[Any], bui
         return math.hypot(least, 2 * penalty)
 
     # Where A is blind, Γ alone sets x, so its gradient there is only of the order of λ².
-    floor, suspected = (lam**2, math.inf) if system.plain else (0.0, penalty)
+    floor, suspected = (lam**2, math.inf) if system.plain else (0.0, lam * system.weakest_penalty)
     return Gauge(rtol, dtype, floor, False, suspected=suspected, ceiling=ceiling, reach=3 * system.magnitude)
 
 
@@ -189,14 +190,15 @@ class Iteration:
         """Whether the objective has only one minimiser."""
         system, damped = self._system, self._lam > 0
         if damped not in system.unique:
-            system.unique[damped] = self._decide_uniqueness(dtype)
+            with writing_in(None):
+                system.unique[damped] = self._decide_uniqueness(dtype)
         return system.unique[damped]
 
     def _decide_uniqueness(self, dtype: np.dtype[Any]) -> bool:
         system, unknowns = self._system, self._system.A.shape[1]
         if (
             not (self._lam and system.plain)
-            and system.count + (self._lam and system.gamma.whole_shape[0]) < system.whole_shape[1]
+            and system.count + (self._lam and system.ranks.rows_of(system.gamma)) < system.whole_shape[1]
         ):
             return False
         if self._lam and system.sees_free_space(dtype):

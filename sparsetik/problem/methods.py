@@ -10,6 +10,7 @@ import numpy as np
 from ..backend.vectors import Array
 from ..rules.catalogue import Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
+from ..spectral.data_space import DataSpaceForm
 from ..spectral.dense import Decomposition
 from ..spectral.diagonal import DiagonalForm
 from ..spectral.spectrum import Spectrum, total
@@ -28,7 +29,7 @@ from .system import System
 _QUICK_SOLVE, _QUICK_SEARCH = 30, 1500
 _STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
 
-Exact = DiagonalForm | Decomposition | StandardForm
+Exact = DiagonalForm | Decomposition | StandardForm | DataSpaceForm
 
 
 def exact_form(system: System) -> Exact:
@@ -104,16 +105,16 @@ def _iteratively(
         forms = [column.system.periodogram for column in columns if column.system.periodogram]
         choice = _choose_from(forms, columns, rule, request)
     else:
-        kind = KrylovSearch if system.standard and not rule.needs_residuals else LatticeSearch
+        kind = KrylovSearch if system.covariance or (system.plain and not rule.needs_residuals) else LatticeSearch
         search: Search = kind(columns, request, samples)
         choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
         return choice, list(map(partial(search.finish, lam=choice.lam), range(len(columns))))
     return choice, [_iterate(column, choice.lam, request) for column in columns]
 
 
-def is_quick(system: System, for_rule: bool) -> bool:
+def is_quick(system: System, for_rule: bool, probes: int = 8) -> bool:
     """Whether a direct method costs less than even a short iteration."""
-    typical = _QUICK_SEARCH if for_rule else _QUICK_SOLVE * (1 if system.plain else 3)
+    typical = _QUICK_SEARCH * max(probes / 8, 1) if for_rule else _QUICK_SOLVE * (1 if system.plain else 3)
     return costs.direct_steps(system, for_rule) <= typical
 
 
@@ -128,7 +129,7 @@ def solve_columns(
         steps = 0 if diagonal else costs.direct_steps(system, for_rule)
         # Whoever limits or watches the steps expects an iteration.
         watched = request.maxiter is not None or request.callback is not None
-        if diagonal or (is_quick(system, for_rule) and not watched):
+        if diagonal or (is_quick(system, for_rule, getattr(request.lam, "most_probes", 0)) and not watched):
             return _directly(columns, request)
         patience = max(2 * steps / (_STEPS_PER_SEARCH_STEP if for_rule else 1), 10 * _QUICK_SOLVE * watched)
     elif request.method == "direct":

@@ -5,10 +5,11 @@ import sys
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend.memory import slot, writing_in
 from ..backend.vectors import Array
 from .result import History, Status
 
@@ -84,6 +85,14 @@ class ProgressBar:
             self._bar.close()
 
 
+class Keeping(NamedTuple):
+    """The writer of checkpoints, the column that a monitor follows, and how to get the user's flat x."""
+
+    keeper: Any
+    column: int
+    flat: Callable[[Array], Array]
+
+
 class Monitor:
     """Follows the steps on one right-hand side, and converts from the system's units to the user's."""
 
@@ -94,7 +103,9 @@ class Monitor:
         restore: Callable[[Array], Array],
         lam_unit: float,
         residual_unit: float,
+        keeping: Keeping | None = None,
     ) -> None:
+        self._keeping = keeping
         self._callback, self._bar, self._restore = callback, bar, restore
         self._lam_unit, self._objective_unit = lam_unit, residual_unit * residual_unit
         self._rows: list[tuple[float, float, float]] = []
@@ -109,11 +120,17 @@ class Monitor:
         self._bar.show(row[0], error)
         if len(self._rows) >= self.limit:
             self.halt = Status.MAXITER
-        if self._callback is not None:
+        if self._callback is not None and not (self._keeping and self._keeping.keeper.replaying):
             iterate = Iterate(len(self._rows), *row, lambda: self._restore(x()))
-            if asks_to_stop(self._callback, iterate):
-                self.halt = Status.STOPPED
+            with writing_in(None):
+                if asks_to_stop(self._callback, iterate):
+                    self.halt = Status.STOPPED
             iterate.expire()
+        if self._keeping:
+            keeper, column, flat = self._keeping
+            keeper.follow(column, None if math.isnan(error) else lambda: flat(x()))
+            keeper.tick(self.halt is not None)
+            keeper.follow(column, None)
         return self.halt is not None
 
     @property
@@ -123,6 +140,16 @@ class Monitor:
     def beat(self, lam: float) -> None:
         """Show a sign of life from work that is not a step on the data."""
         self._bar.show(lam * self._lam_unit, math.nan)
+        if self._keeping and self.halt is None:
+            self._keeping.keeper.tick(False)
+
+    def finished(self, x: Array) -> Array:
+        """The column's solution, which every later checkpoint will hold."""
+        if self._keeping and self.halt is None:
+            (keeper, column, flat), memory = self._keeping, slot("solution")
+            keeper.follow(column, lambda: flat(x), memory)
+            memory.keep("x", x)
+        return x
 
     def history(self) -> History:
         return History(*np.array(self._rows).reshape(-1, 3).T)

@@ -46,15 +46,20 @@ class Penalty(NamedTuple):
     kind: str
 
 
+def check_grid(name: str, operator: Operator, shape: Shape) -> None:
+    """Refuse an operator that was made for another grid of the same size."""
+    grids = [tuple(size for size in grid if size > 1) for grid in (operator.domain_shape, shape)]
+    if min(map(len, grids)) > 1 and grids[0] != grids[1]:
+        raise ValueError(f"{name} is for a grid of shape {operator.domain_shape}, but A's is {shape}")
+
+
 def checked_gamma(gamma: Any, precision: Any, shape: Shape, check_adjoint: bool) -> Operator | None:
     """Γ, with `precision` as the weights of its outputs; None for the plain identity."""
     operator = None if gamma is None else as_operator(gamma, "gamma", check_adjoint=check_adjoint)
     if operator is not None:
         if operator.shape[1] != math.prod(shape):
             raise ValueError(f"gamma has shape {operator.shape}, but A has {math.prod(shape)} columns")
-        grids = [tuple(size for size in grid if size > 1) for grid in (operator.domain_shape, shape)]
-        if min(map(len, grids)) > 1 and grids[0] != grids[1]:
-            raise ValueError(f"gamma is for a grid of shape {operator.domain_shape}, but A's is {shape}")
+        check_grid("gamma", operator, shape)
     if precision is None:
         return operator
     operator = operator or Identity(shape)
@@ -122,7 +127,7 @@ def resolved_terms(
     if isinstance(request.penalty, str):
         return [resolve(None, request.lam, request.penalty)]
     if gamma is not None and not implied and all(term.gamma is not None for term in request.penalty):
-        raise ValueError("each Term has its own gamma, so gamma= has no use; leave it out")
+        raise ValueError("each Term has its own gamma, so gamma= and prior_precision= have no use; leave them out")
     return [resolve(*term) for term in request.penalty]
 
 

@@ -47,6 +47,8 @@ class _Solver:
 
     def fit(self, data: Array, rtol: float) -> Array:
         """The regularised solution for `data`."""
+        if self.system.in_data_space and costs.direct_steps(self.system, True) < _EXACT_STEPS:
+            return self.system.decomposition.solve(data, self.lam).astype(data.dtype)
         return self._checked(
             last_step(self.iteration.steps(data, rtol), default_maxiter(self.system)), rtol, data.dtype
         )
@@ -142,14 +144,23 @@ class Posterior:
             solver.fit(self._white(rng, rows), _SAMPLE_RTOL)  # This settles the choice of preconditioner.
             if not solver.iteration.is_unique(self._dtype):
                 raise ValueError(_UNBOUNDED)
+        rtol, least_rtol = _SAMPLE_RTOL, float(np.finfo(self._dtype).eps) ** 0.5
         for _ in range(count):
             if factor is not None:
                 yield (factor @ self._white(rng, unknowns)).astype(self._dtype)
                 continue
             noise = self._noise(rng, rows, system.metric)
             if system.covariance:
-                drawn = power_times(system.covariance, 0.5, self._white(rng, unknowns), _SAMPLE_RTOL) / solver.lam
-                yield drawn - solver.fit(system.A.forward(drawn) + noise, _SAMPLE_RTOL / 10)
+                white = self._white(rng, unknowns)
+                # The result is what little of a prior draw the data leave, so the draw must be that much more exact.
+                while True:
+                    drawn = power_times(system.covariance, 0.5, white, rtol) / solver.lam
+                    deviation = drawn - solver.fit(system.A.forward(drawn) + noise, rtol / 10)
+                    needed = max(_SAMPLE_RTOL * np.median(np.abs(deviation)) / np.median(np.abs(drawn)), least_rtol)
+                    if rtol <= 5 * needed:
+                        break
+                    rtol = needed
+                yield deviation
                 continue
             force = system.A.backward(noise)
             system.gamma.apply_adjoint(

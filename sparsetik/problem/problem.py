@@ -8,7 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse
 
+from ..backend.memory import writing_in
 from ..backend.vectors import Array, working_dtype
 from ..operators.base import Operator, check_finite
 from ..operators.composed import Identity
@@ -19,7 +21,7 @@ from . import inputs
 from .group import Part, solve_quadratic
 from .inputs import Request
 from .monitor import Iterate, ProgressBar
-from .penalties import Penalty, bound_columns, checked_gamma, resolved_terms
+from .penalties import Penalty, bound_columns, check_grid, checked_gamma, resolved_terms
 from .ranks import Ranks
 from .result import Outcome, Result, worst
 from .search import TraceSample
@@ -28,6 +30,7 @@ from .terms import solve_terms
 
 if TYPE_CHECKING:
     from .posterior import Posterior
+    from .resuming import Keeper
 
 
 class Problem:
@@ -80,6 +83,12 @@ class Problem:
                     "prior_covariance stands for the whole penalty, so it takes no gamma or prior_precision"
                 )
             self._covariance = inputs.checked_square("prior_covariance", prior_covariance, unknowns, check_adjoint)
+            check_grid("prior_covariance", self._covariance, self.A.domain_shape)
+        if scipy.sparse.issparse(weights) and weights.shape == (rows, rows):
+            if weights.count_nonzero() == np.count_nonzero(weights.diagonal()):
+                weights = weights.diagonal()
+            elif not weights.diagonal().all():
+                raise ValueError("weights is a full precision with a zero on its diagonal; remove that datum's row")
         if inputs.is_matrix(weights):
             self._precision = inputs.checked_square("weights", weights, rows, check_adjoint)
         else:
@@ -102,6 +111,8 @@ class Problem:
 
     def terms(self, request: Request) -> list[Penalty]:
         """The terms of a request's penalty, with their Γ as operators."""
+        for term in () if isinstance(request.penalty, str) else request.penalty:
+            self.ranks.check_gamma(term.gamma)
         return resolved_terms(
             request, self.A.domain_shape, self.gamma, implied=self._gamma_is_implied, check_adjoint=self._check_adjoint
         )
@@ -159,6 +170,7 @@ class Problem:
         maxiter: int | None = None,
         callback: Callable[[Iterate], Any] | None = None,
         progress: bool | None = None,
+        checkpoint: Any = None,
     ) -> Result:
         """Solve for b at `lam`, a number or a rule's name. See `sparsetik.solve`."""
         with self.ranks.together():
@@ -176,17 +188,26 @@ class Problem:
                 maxiter=maxiter,
                 callback=callback,
                 progress=progress,
+                checkpoint=checkpoint,
             )
             outcomes = self.solve_each(b, request, prior, x0)
-        if np.ndim(b) == 2 and len(b) == self.A.shape[0]:
+        if np.ndim(b) == 2 and len(b) == self.A.shape[0] and np.shape(b)[1] == len(outcomes):
             return side_by_side(outcomes)
         (only,) = outcomes
-        return summarise(outcomes, only.x, only.lam, only.residual_norm, only.history)
+        result = summarise(outcomes, only.x, only.lam, only.residual_norm, only.history)
+        return replace(result, masked=np.ma.getmaskarray(b).flatten()) if np.ma.is_masked(b) else result
 
-    def path(self, b: Any, lams: Any, *, prior: Any = None, rtol: float | None = None, **options: Any) -> Result:
+    def path(
+        self,
+        b: Any,
+        lams: Any,
+        *,
+        prior: Any = None,
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        progress: bool | None = None,
+    ) -> Result:
         """The solutions at many values of λ, as the columns of x, for little more than the slowest of them.
-
-        It takes `maxiter` and `progress` too.
 
         Examples
         --------
@@ -197,7 +218,7 @@ class Problem:
         from .path import solve_path
 
         with self.ranks.together():
-            return solve_path(self, b, lams, prior, rtol, **options)
+            return solve_path(self, b, lams, prior, rtol, maxiter, progress)
 
     def posterior(self, result: Result, *, noise: float | None = None) -> "Posterior":
         """Error bars, samples and the resolution for one of this problem's results.
@@ -209,7 +230,7 @@ class Problem:
 
         if self.ranks.team is not None:
             raise ValueError("a posterior cannot be taken under comm=")
-        return Posterior(self.system(), result, noise, self.dtype(result.x))
+        return Posterior(self.system(missing=result.masked), result, noise, self.dtype(result.x))
 
     def parts(self, b: Any, request: Request, prior: Any, x0: Any, dtype: np.dtype[Any]) -> list[Part]:
         """The user's arrays, checked, one column at a time."""
@@ -242,6 +263,7 @@ class Problem:
                 lower,
                 upper,
                 None if missing is None else missing[:, index],
+                index,
             )
 
         return [part(index) for index in range(count)]
@@ -262,26 +284,77 @@ class Problem:
             return solve_terms(self, terms, b, request, prior, x0, one_lam=one_lam)
         dtype = np.result_type(self.dtype(b, prior, x0), *(term.gamma.least_dtype for term in terms if not quadratic))
         everything = self.parts(b, request, prior, x0, dtype)
-        chosen = range(len(everything)) if only is None else only
+        parts = everything if only is None else [everything[index] for index in only]
+        request = replace(request, callback=self.ranks.agreeing(request.callback))
+        groups = partial(self._solve_groups, parts, terms, quadratic, dtype, one_lam)
+        if request.checkpoint is None:
+            with writing_in(None):  # This solve may be running inside an operator of one that has a checkpoint.
+                return groups(request, {})
+        keeper = self._keeper(request, parts, terms, quadratic, dtype)
+        return keeper.run(partial(groups, replace(request, keeper=keeper, checkpoint=None)))
+
+    def _solve_groups(
+        self,
+        parts: list[Part],
+        terms: list[Penalty],
+        quadratic: bool,
+        dtype: np.dtype[Any],
+        one_lam: bool,
+        request: Request,
+        starts: dict[int, Array],
+    ) -> list[Outcome]:
         # The term whose λ is open, if there is one, is the one that the systems hold.
         owner = self.with_gamma(min(terms, key=lambda term: term.lam is not None).gamma)
+        parts = [part._replace(x0=starts.get(part.column, part.x0)) for part in parts]
         outcomes: list[Outcome] = []
         samples: dict[System, TraceSample] = {}
-        request = replace(request, callback=self.ranks.agreeing(request.callback))
         with closing(ProgressBar(request.progress if self.ranks.speaks else False, request.rtol)) as bar:
-            for group in [chosen] if one_lam else ([index] for index in chosen):
+            for group in [parts] if one_lam else ([part] for part in parts):
                 systems: list[System] = []
-                for index in group:
-                    systems.append(owner.system(index, everything[index].missing, *systems[:1]))
+                for part in group:
+                    systems.append(owner.system(part.column, part.missing, *systems[:1]))
                 samples = {system: samples[system] for system in systems if system in samples}
-                parts = [everything[index] for index in group]
                 if quadratic:
-                    outcomes += solve_quadratic(systems, parts, dtype, request, bar, samples)
+                    outcomes += solve_quadratic(systems, group, dtype, request, bar, samples)
                 else:
                     from .nonsmooth.driver import solve_nonsmooth
 
-                    outcomes += solve_nonsmooth(systems, parts, terms, dtype, request, bar, samples)
+                    outcomes += solve_nonsmooth(systems, group, terms, dtype, request, bar, samples)
         return outcomes
+
+    def _keeper(
+        self, request: Request, parts: list[Part], terms: list[Penalty], quadratic: bool, dtype: np.dtype[Any]
+    ) -> "Keeper":
+        from .resuming import Keeper, checksum, signature
+
+        rule = request.lam if isinstance(request.lam, Rule) else None
+        identity = {
+            "the shape of A": list(self.A.shape),
+            "the type": dtype.name,
+            "b": [checksum(part.b, part.missing) for part in parts],
+            "weights": checksum(self._weights),
+            "prior": [checksum(part.prior) for part in parts],
+            "bounds": [checksum(part.lower, part.upper) for part in parts],
+            "lam": [rule.name if rule else None, *(term.lam for term in terms)],
+            "penalty": [term.kind for term in terms],
+            "noise": request.noise,
+        }
+        given = {"A": self.A, "the precision": self._precision, "the covariance": self._covariance}
+        given |= {f"the Γ of term {index}": term.gamma for index, term in enumerate(terms)}
+        operators = {name: signature(operator, dtype) for name, operator in given.items() if operator is not None}
+        # A rule that reads residual vectors, and a nonsmooth solve, cannot be followed by their scalars alone.
+        preconditioner = "given" if isinstance(request.preconditioner, Operator) else request.preconditioner
+        route = request.method, preconditioner, request.rtol, self._seed, [checksum(part.x0) for part in parts]
+        exact = quadratic and not (rule and rule.needs_residuals)
+        assert request.checkpoint is not None
+        return Keeper(
+            request.checkpoint,
+            self.ranks,
+            identity,
+            operators,
+            str(route) if exact else None,
+            float(np.finfo(dtype).eps),
+        )
 
     def _check_data(self, values: Array, data: Array, missing: Array | None) -> None:
         if np.isfinite(data).all():

@@ -1,5 +1,6 @@
 """What every solver returns."""
 
+import os
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -122,6 +123,8 @@ class Result:
         The standard deviation of one weighted datum: as given, or else as estimated by a rule that uses tr H.
     diagnostics : Diagnostics or None
         What the rule saw, if one chose λ.
+    masked : array or None
+        The mask of b, if it was one masked column.
 
     If b has columns, so has x; `lam`, `residual_norm` and `noise` are then arrays, `history` and `diagnostics`
     are tuples, and `status`, `iterations` and `optimality` are those of the worst column.
@@ -137,11 +140,25 @@ class Result:
     optimality: float | None = None
     noise: Any = None
     diagnostics: Any = None
+    masked: Array | None = None
 
     @property
     def converged(self) -> bool:
         """Whether x is the solution for `lam`, to the tolerance."""
         return self.status.converged
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to an .npz file, atomically and without pickle."""
+        from .saving import save_result
+
+        save_result(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Result":
+        """Read a result that `save` wrote."""
+        from .saving import load_result
+
+        return load_result(path)
 
     def plot(self, kind: str | None = None, *, column: int = 0) -> "Figure":
         """A matplotlib figure of one `kind`, "rule", "lcurve", "picard" or "convergence", or of all there are.
@@ -151,6 +168,8 @@ class Result:
         from ..plots.diagnostics import diagnostic_figure
 
         history, seen, lam = self.history, self.diagnostics, self.lam
+        if not 0 <= column < (count := len(history) if isinstance(history, tuple) else 1):
+            raise ValueError(f"column must be from 0 to {count - 1}, not {column}")
         history = history[column] if isinstance(history, tuple) else history
         if isinstance(seen, tuple):
             seen, lam = seen[column], np.asarray(lam)[..., column]

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -80,7 +80,6 @@ class Search(ABC, Generic[Projection]):
     """The search for the one λ of some columns. A subclass says how to project and when that is enough."""
 
     coarse = False
-    residuals: Any = None
 
     def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
         self.columns, self.request = columns, request
@@ -98,6 +97,10 @@ class Search(ABC, Generic[Projection]):
     @abstractmethod
     def refine(self, projection: Projection, monitor: Monitor, column: Column | None) -> Measure:
         """Bring a projection up to the present plan. `column` is None for a probe, whose steps do not count."""
+
+    @abstractmethod
+    def residuals(self, lam: float) -> list[Array]:
+        """`Spectrum.residuals`, from the projections."""
 
     @abstractmethod
     def floor(self, energies: Measure) -> float:

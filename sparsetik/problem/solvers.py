@@ -32,6 +32,7 @@ def solve(
     seed: int = 0,
     callback: Callable[[Iterate], Any] | None = None,
     progress: bool | None = None,
+    checkpoint: Any = None,
     comm: Any = None,
 ) -> Result:
     """Minimise ‖A x − b‖²_weights + λ² ‖Γ (x − prior)‖². Of several minimisers, give the nearest to `prior`.
@@ -80,6 +81,8 @@ def solve(
         Called with an `Iterate` after each step. It stops the solve by returning True.
     progress : bool, optional
         Whether to show a progress bar; by default only on long work in a terminal or notebook.
+    checkpoint : path or Checkpoint, optional
+        Where to save the progress, each minute and on SIGTERM. The same call resumes from there.
     comm : mpi4py communicator, optional
         Each rank passes its own rows of A, b and `weights`, in any split, and gets the whole x. The other
         arguments are the same on every rank.
@@ -118,6 +121,7 @@ def solve(
         maxiter=maxiter,
         callback=callback,
         progress=progress,
+        checkpoint=checkpoint,
     )
 
 

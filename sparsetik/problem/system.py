@@ -17,6 +17,7 @@ from ..operators.ranks import SplitOperator
 from ..operators.sparse import SparseMatrix
 from ..preconditioners.blockwise import BlockwisePreconditioners
 from ..preconditioners.selection import Preconditioners
+from ..spectral.data_space import DataSpaceForm
 from ..spectral.dense import Decomposition, NormalEquations
 from ..spectral.diagonal import DiagonalForm, Periodogram
 from ..spectral.probes import Probes
@@ -107,11 +108,7 @@ class System:
         self.unique: dict[bool, bool] = {}
         self.preconditioners: Preconditioners | BlockwisePreconditioners
         if isinstance(split := self.unweighted, SplitOperator):
-            block = gamma.local_block() if isinstance(gamma, SplitOperator) else self.gamma
-            scale = self._typical_root / self.unit
-            self.preconditioners = BlockwisePreconditioners(
-                self.A, split, self.gamma, block and _times(block, 1 / unit), scale
-            )
+            self.preconditioners = BlockwisePreconditioners(self.A, split, self.gamma)
         else:
             self.preconditioners = Preconditioners(
                 self.A, self.unweighted, self.roots, self.gamma, self.magnitude, self.seed
@@ -130,6 +127,18 @@ class System:
     def sketchable(self) -> bool:
         """Whether a randomized SVD can be taken of A or H."""
         return not (self.metric or self.ranks.splits_unknowns)
+
+    @property
+    def in_data_space(self) -> bool:
+        """Whether a direct solve factors A C Aᴴ, and never forms C."""
+        return bool(self.covariance) and not (self.metric or self.ranks.team) and self.A.shape[0] <= self.A.shape[1]
+
+    @cached_property
+    def weakest_penalty(self) -> float:
+        """The least norm of a column of Γ, where that is known and not zero."""
+        diagonal = None if self.ranks.splits_unknowns else self.gamma.gram_diagonal()
+        least = math.inf if diagonal is None else math.sqrt(diagonal.min(where=diagonal > 0, initial=np.inf))
+        return min(least, self.gamma_magnitude)
 
     def at(self, lam: float) -> "System":
         return self.without_penalty if lam == 0 and not self.plain else self
@@ -242,7 +251,9 @@ class System:
         return self.metric.root() @ data if self.metric else np.concatenate(self.ranks.gather(data))
 
     @cached_property
-    def decomposition(self) -> Decomposition | StandardForm:
+    def decomposition(self) -> Decomposition | StandardForm | DataSpaceForm:
+        if self.covariance and self.in_data_space:
+            return DataSpaceForm(self.A, self.covariance, self.count)
         A, gamma = self.dense
         if not (self.metric or self.covariance or self.ranks.team):
             return Decomposition(A, gamma, self.count, self._eps, self.A.forward)

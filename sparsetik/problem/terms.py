@@ -52,7 +52,9 @@ def _shares(system: System, influence: Influence, terms: list[Penalty]) -> Array
         return np.array([influence.trace(system, influence.solutions @ (inverse @ part).T) for part in matrices])
     # A slight shift makes Q invertible, and lets it have a preconditioner.
     penalty = System(gamma, None, None, 0.0, system.seed)
-    iteration, dtype = Iteration(penalty, 1e-6 * penalty.balance, "auto", "auto"), influence.solutions.dtype
+    shift = 1e-6 * penalty.balance
+    sparse = penalty.preconditioners.named("transform", shift) is None and gamma.gram_matrix() is not None
+    iteration, dtype = Iteration(penalty, shift, "auto", "amg" if sparse else "auto"), influence.solutions.dtype
     shares = []
     for gram in grams:
         forces = (gram.forward(x.astype(np.promote_types(dtype, float))) / penalty.unit**2 for x in influence.solutions)
@@ -101,12 +103,15 @@ def solve_terms(
     """`Problem.solve_each` for a list of squared terms.
 
     Open λs get their ratios from the restricted likelihood. If all are open, the rule then scales them together.
+    `maxiter`, `callback` and `preconditioner` apply to that last solve.
     """
     opened = [term.lam is None for term in terms]
     if any(opened) and len(terms) > 1 and problem.ranks.team is not None:
         raise ValueError("under comm=, each of several squared Terms needs a number as its lam")
     if any(opened) and not all(opened) and request.lam not in (RULES["auto"], RULES["reml"]):
         raise ValueError('beside a Term of fixed λ, the open ones can only be chosen by "auto" or "reml"')
+    if any(opened) and len(terms) > 1 and request.checkpoint is not None:
+        raise ValueError("with checkpoint=, each of several squared Terms needs a number as its lam")
     dtype = problem.dtype(b, prior, x0)
     parts, outcomes = problem.parts(b, request, prior, x0, dtype), []
     everything = range(len(parts))
@@ -119,5 +124,11 @@ def solve_terms(
         for outcome in problem.with_gamma(gamma).solve_each(b, single, prior, x0, one_lam=one_lam, only=group):
             scaled = lams * (outcome.lam / largest) if all(opened) else lams
             status = worst([outcome.status, Status.CONVERGED if settled else Status.UNSETTLED])
-            outcomes.append(outcome._replace(lam=tuple(scaled.tolist()), status=status, diagnostics=None))
+            outcomes.append(
+                outcome._replace(
+                    lam=tuple(scaled.tolist()),
+                    status=status,
+                    diagnostics=outcome.diagnostics if len(terms) == 1 else None,
+                )
+            )
     return outcomes

@@ -28,9 +28,11 @@ class Rule(NamedTuple):
     #: The ‖Γx‖ that the rule aims at, which has to be converted to a system's units.
     norm: float | None = None
 
+    name: str = ""
+
     def choose(self, spectrum: Spectrum, noise: float | None) -> Choice:
         # A rule that sets the degrees of freedom does not look at the data.
-        trivial = spectrum.is_trivial and getattr(self.criterion, "func", None) is not freedom
+        trivial = spectrum.is_trivial and not self.name.startswith("target_freedom")
         choice = Choice(spectrum.extent[1]) if trivial else self.criterion(spectrum, noise)
         return choice._replace(spectrum=spectrum)
 
@@ -50,6 +52,7 @@ RULES = {
     "quasi": Rule(quasi_optimality, needs_trace=False),
     "ncp": Rule(cumulative_periodogram, needs_trace=False, needs_residuals=True),
 }
+RULES = {name: rule._replace(name=name) for name, rule in RULES.items()}
 
 
 def _positive(target: float) -> float:
@@ -60,12 +63,16 @@ def _positive(target: float) -> float:
 
 def target_freedom(degrees: float) -> Rule:
     """A `lam` that gives the fit this many effective parameters: tr H = `degrees`."""
-    return Rule(partial(freedom, _positive(degrees)), trace_error=0.007, most_probes=400)
+    return Rule(
+        partial(freedom, _positive(degrees)), trace_error=0.007, most_probes=400, name=f"target_freedom({degrees})"
+    )
 
 
 def target_norm(size: float) -> Rule:
     """A `lam` that gives the best fit with ‖Γ (x − prior)‖ = `size`."""
-    return Rule(partial(penalty_norm, _positive(size)), needs_trace=False, norm=float(size))
+    return Rule(
+        partial(penalty_norm, _positive(size)), needs_trace=False, norm=float(size), name=f"target_norm({size})"
+    )
 
 
 def choose_or_fall_back(

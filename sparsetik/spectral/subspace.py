@@ -4,8 +4,12 @@ The objective of the projected problem matches the true one, with its slope, at 
 interpolates it closely between them.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from ..backend.memory import slot
 from ..backend.vectors import Array, combine, dot
 from ..operators.base import Operator
 from .spectrum import Measure
@@ -17,16 +21,34 @@ class SolutionSubspace:
     def __init__(self, A: Operator, penalty: Operator, data: Array, balance: float) -> None:
         self._A, self._penalty, self._data = A, penalty, data
         self._basis: list[Array] = []
+        self._memory = slot("subspace")
+        while (saved := self._memory.restore(str(len(self._basis)))) is not None:
+            self._basis.append(saved)
         self._grams = np.zeros((2, 0, 0))  # Of A and of Γ times the basis.
         self._loads = np.zeros(0)  # (A × basis)ᴴ data
         self._modes = self._cosines = self._sines = np.zeros(0)
         self._anchor = balance, A.range_dot(data, data)
 
     def __len__(self) -> int:
-        return len(self._basis)
+        return self._loads.size
 
     def add(self, x: Array, lam: float, objective: float) -> None:
         """Take over x, the solution at `lam` with this objective."""
+        self._anchor = lam, objective
+        self._change(self._extend, x, lam)
+
+    def _change(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Alter the basis or, on resuming, recall only what that did to the projected problem."""
+
+        def small_matrices() -> tuple[Array, Array]:
+            work(*arguments)
+            return self._grams, self._loads
+
+        self._grams, self._loads = self._memory.recall(small_matrices)
+        self._memory.vectors = {str(index): vector for index, vector in enumerate(self._basis)}
+        self._diagonalise()
+
+    def _extend(self, x: Array, lam: float) -> None:
         # Only the new part is kept: a basis of whole solutions would be nearly dependent.
         for weight, vector in zip(self._weights(lam), self._basis, strict=True):
             combine(x, vector, -weight, 1.0)
@@ -40,11 +62,12 @@ class SolutionSubspace:
         ):
             product(source, pulled)
             gram[-1, :] = gram[:, -1] = [dot(vector, pulled) for vector in self._basis]
-        self._anchor = lam, objective
-        self._diagonalise()
 
     def restrict(self, lams: list[float]) -> None:
         """Keep only the span of the projected solutions at `lams`, which frees the other vectors."""
+        self._change(self._mix, lams)
+
+    def _mix(self, lams: list[float]) -> None:
         scales = self._scales()
         mixture = np.linalg.qr(np.transpose([self._weights(lam) * scales for lam in lams]))[0] / scales[:, None]
         for start in range(0, self._basis[0].size, 2**16):
@@ -53,7 +76,6 @@ class SolutionSubspace:
                 piece[:] = mixed
         del self._basis[len(lams) :]
         self._grams, self._loads = mixture.T @ self._grams @ mixture, self._loads @ mixture
-        self._diagonalise()
 
     def _scales(self) -> Array:
         squares = np.diag(self._grams[0] + self._anchor[0] ** 2 * self._grams[1])
@@ -72,14 +94,15 @@ class SolutionSubspace:
         self._modes = modes / scales[:, None]
 
     def _weights(self, lam: float) -> Array:
-        if not self._basis:
+        if not len(self):
             return np.zeros(0)
         return self._modes @ (self._loads @ self._modes / (self._cosines**2 + (lam * self._sines) ** 2))
 
     def solution(self, lam: float) -> Array:
         """The minimiser in the subspace."""
         x = np.zeros(self._A.shape[1], self._data.dtype)
-        for weight, vector in zip(self._weights(lam), self._basis, strict=True):
+        # While a resumed solve recalls its past, the two differ in length, and x is not used.
+        for weight, vector in zip(self._weights(lam), self._basis, strict=False):
             combine(x, vector, weight, 1.0)
         return x
 

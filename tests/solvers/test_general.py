@@ -204,3 +204,26 @@ def test_travel_times_are_line_integrals():
     np.testing.assert_allclose(example.A @ np.ones(256), lengths.ravel())
     depth = np.repeat((np.arange(16) + 0.5) / 16, 16)
     np.testing.assert_allclose(example.A @ depth, (lengths * middles[..., 0]).ravel(), atol=0.02)
+
+
+def test_a_region_that_only_a_weak_term_holds_is_solved():
+    gains, gamma = (
+        np.where(np.arange(3000) // 100 == 10, 1e-4, 1),
+        st.Difference(3000).to_sparse()[np.r_[:990, 1110:2999]],
+    )
+    A, b = scipy.sparse.diags_array(gains), gains * np.sin(np.arange(3000) / 200)
+    exact = scipy.sparse.linalg.spsolve((A @ A + gamma.T @ gamma + 1e-8 * scipy.sparse.eye_array(3000)).tocsc(), A @ b)
+    assert error(st.solve(bare(A), b, penalty=[st.Term(gamma, 1.0), st.Term(None, 1e-4)]).x, exact) < 1e-5
+
+
+def test_whiteness_is_judged_alike_with_and_without_a_matrix_under_a_covariance(rng):
+    A, C = gaussian_blur(300, 3), st.Matern(300, 20, std=100)
+    b = noisy(A @ signal(300), 0.05, rng)
+    direct, hybrid = (st.solve(A, b, "ncp", prior_covariance=C, method=method) for method in ("direct", "hybrid"))
+    assert hybrid.lam == pytest.approx(direct.lam, rel=0.1)
+
+
+def test_a_diagonal_sparse_precision_is_plain_weights(rng):
+    A, weights = gaussian_blur(100, 2), 1.0 * (rng.random(100) > 0.3)
+    b = noisy(A @ signal(100), 0.05, rng)
+    assert st.solve(A, b, weights=scipy.sparse.diags_array(weights)).lam == st.solve(A, b, weights=weights).lam

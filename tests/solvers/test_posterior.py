@@ -72,3 +72,21 @@ def test_an_unbounded_posterior_is_refused(size):
     problem = st.Problem(bare(scipy.sparse.eye_array(size - 1, size)))
     with pytest.raises(ValueError, match="unbounded"):
         problem.posterior(problem.solve(np.ones(size - 1), 0), noise=1).std()
+
+
+def test_masked_data_widen_the_error_bars(rng):
+    mask, b = np.arange(50) // 10 == 2, draw(rng, 50)
+    masked, weighted = (st.Problem(np.eye(50), gamma=st.Gradient(50), weights=w) for w in (None, ~mask))
+    spread = masked.posterior(masked.solve(np.ma.array(b, mask=mask), 1.0)).std().value
+    np.testing.assert_allclose(spread, weighted.posterior(weighted.solve(b, 1.0)).std().value)
+
+
+def test_precise_data_under_a_smooth_covariance_give_the_kriging_errors(rng):
+    points, C = np.sort(rng.choice(2100, 60, replace=False)), st.Matern(2100, 400, 2.5)
+    problem = st.Problem(scipy.sparse.eye_array(2100, format="csr")[points], prior_covariance=C)
+    result = problem.solve(np.sin(points / 300), noise=1e-3, prior_std=1)
+    across = C @ np.eye(2100)[:, points]
+    gains = np.linalg.solve(across[points] + 1e-6 * np.eye(60), across.T).T
+    assert error(result.x, gains @ np.sin(points / 300)) < 1e-5
+    exact = np.sqrt(1 - np.sum(gains * across, axis=1))
+    assert np.median(problem.posterior(result).std(rtol=0.2).value / exact) == pytest.approx(1, abs=0.1)
