@@ -74,10 +74,11 @@ class Lagging:
     """Gives a slowly changing sum from the step before, where waiting for this step's would cost a reduction."""
 
     def __init__(self) -> None:
-        self._previous: Pending | None = None
+        self._previous: tuple[Pending, float] | None = None
 
-    def __call__(self, value: Any) -> float:
+    def __call__(self, value: Any, scale: float = 1.0) -> float:
+        """`value`, or an estimate of it. Only its ratio to `scale` need change slowly."""
         if type(value) is float:
             return value
-        previous, self._previous = self._previous, value
-        return float(value if previous is None else previous)
+        previous, self._previous = self._previous, (value, scale)
+        return float(previous[0]) * scale / previous[1] if previous and previous[1] else float(value)

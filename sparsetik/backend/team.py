@@ -3,7 +3,6 @@
 Every wait also watches for a signal from a rank that has failed, so an error on one rank ends all of them.
 """
 
-import builtins
 import os
 import pickle
 from collections.abc import Iterator, Mapping
@@ -23,6 +22,12 @@ _MPI_MISSING = "comm= needs mpi4py and threadpoolctl; install them with: pip ins
 
 class _PeerFailedError(Exception):
     pass
+
+
+def _builtin_kind(error: BaseException) -> type[BaseException]:
+    """The nearest class of an error that every rank knows, and can build from a message alone."""
+    kinds = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    return next(kind for kind in kinds if not issubclass(kind, UnicodeError | BaseExceptionGroup))
 
 
 def _pieces(array: Array) -> list[Array]:
@@ -110,8 +115,8 @@ class Team:
     def _agree(self, failure: BaseException | None) -> None:
         others = [rank for rank in range(self.size) if rank != self.rank]
         signals = [self._control.Isend(b"", rank) for rank in others if failure is not None]
-        self._poll([self._control.Ibarrier()], watch=False)
-        reports = self._control.allgather(failure and (type(failure).__name__, str(failure)))
+        self._poll([self._control.Ibarrier()])
+        reports = self._control.allgather(failure and (_builtin_kind(failure), str(failure)))
         failed = [rank for rank, report in enumerate(reports) if report]
         if not failed:
             return
@@ -121,16 +126,13 @@ class Team:
         self._comm, self._queue, self._totals = self._control.Dup(), [], []  # The old one has stray requests.
         if failure is not None:
             raise failure
-        name, message = reports[failed[0]]
-        kind = getattr(builtins, name, RuntimeError)
-        raise (RuntimeError if issubclass(kind, UnicodeError | BaseExceptionGroup) else kind)(
-            f"on rank {failed[0]}: {message or name}"
-        )
+        kind, message = reports[failed[0]]
+        raise kind(f"on rank {failed[0]}: {message or kind.__name__}")
 
-    def _poll(self, requests: list[Any], *buffers: Any, watch: bool = True) -> None:
+    def _poll(self, requests: list[Any], *buffers: Any) -> None:
         try:
             while not self._mpi.Request.Testall(requests):
-                if watch and self._control.Iprobe():
+                if self._guarded and self._control.Iprobe():
                     raise _PeerFailedError
                 if hasattr(os, "sched_yield"):
                     os.sched_yield()  # With more ranks than cores, the rank that is awaited needs this one's.
@@ -173,6 +175,17 @@ class Team:
             sizes,
         )
         return [pickle.loads(part.tobytes()) for part in np.split(everything, np.cumsum(sizes)[:-1])]
+
+    def insist(self, **values: Any) -> None:
+        """Refuse a call whose arguments differ between the ranks."""
+        first, *others = self.gather(values)
+        for rank, theirs in enumerate(others, 1):
+            for name, value in theirs.items():
+                if value != first[name]:
+                    raise ValueError(
+                        f"{name} must be the same on every rank, but is {first[name]} on rank 0 "
+                        f"and {value} on rank {rank}"
+                    )
 
     def exchange(self, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]) -> None:
         """Send each array to its rank, and fill each from its rank."""

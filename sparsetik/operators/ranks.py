@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ..backend.sums import over, split_among
 from ..backend.team import Team
-from ..backend.vectors import Array, combine, dot
+from ..backend.vectors import Array, combine, dot, random_signs, safe_norm
 from .base import Alternation, InPlaceOperator, Operator, Product, Shape
 from .transforms import Transform
 
@@ -137,15 +137,27 @@ class SplitOperator(_OnRanks):
     """An operator whose unknowns are split too, so that no rank holds all of x.
 
     A subclass defines `local_forward` and `local_adjoint`, which are `apply` and `apply_adjoint` on this rank's
-    parts, with whatever exchange they need, and return the squared norm of this rank's part alone. It also defines
-    `magnitude`, which like any other ability must give the same answer, or its own part of it, on every rank.
+    parts, with whatever exchange they need, and return the squared norm of this rank's part alone. Any other ability
+    must give the same answer, or its own part of it, on every rank. Its `gram_symbol` is that of this rank's block,
+    without the coupling to the others.
+
+    Attributes
+    ----------
+    shape, domain_shape, range_shape
+        Those of this rank's part.
+    whole_shape : (int, int)
+    part : slice
+        This rank's share of x's first axis.
+    columns : slice
+        Its share of the flat x.
     """
 
-    def __init__(
-        self, team: Team, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32
-    ) -> None:
-        super().__init__(team, domain_shape, range_shape, least_dtype)
-        self.first_column, self._columns = team.span(self.shape[1])
+    part: slice
+
+    def __init__(self, comm: Any, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32) -> None:
+        super().__init__(Team.of(comm), domain_shape, range_shape, least_dtype)
+        self.first_column, self._columns = self.team.span(self.shape[1])
+        self.columns = slice(self.first_column, self.first_column + self.shape[1])
 
     @property
     def whole_shape(self) -> tuple[int, int]:
@@ -156,10 +168,6 @@ class SplitOperator(_OnRanks):
 
     def local_adjoint(self, y: Array, out: Array, scale: float, keep: float) -> float:
         raise NotImplementedError
-
-    def local_block(self) -> Operator | None:
-        """A serial operator on this rank's unknowns, without the coupling to others', for a preconditioner."""
-        return None
 
     def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._summed(self.local_forward)(x, out, scale, keep)
@@ -176,3 +184,7 @@ class SplitOperator(_OnRanks):
 
     def cost(self) -> float:
         return 20.0 * sum(self.whole_shape)
+
+    def magnitude(self) -> float:
+        signs = random_signs(np.random.default_rng(0), self.shape[1], self.least_dtype, self.first_column)
+        return math.hypot(*self.team.gather(safe_norm(self.forward(signs)))) / math.sqrt(self.whole_shape[1])

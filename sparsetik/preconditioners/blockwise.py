@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from ..backend.sums import split_among
-from ..backend.vectors import Array
 from ..operators.base import Operator
 from ..operators.ranks import SplitOperator
 from .selection import Built
@@ -15,16 +14,12 @@ _UNEVEN = 30
 
 
 class BlockwisePreconditioners:
-    """`Preconditioners` for a `SplitOperator` A, whose block must be multiplied by `scale`. All ranks choose alike."""
+    """`Preconditioners` for `weighted`, which is the split A in a system's units. All ranks choose alike."""
 
     penalty = None
 
-    def __init__(
-        self, weighted: Operator, A: SplitOperator, gamma: Operator, gamma_block: Operator | None, scale: float
-    ) -> None:
-        self._team, self._gamma = A.team, gamma
-        self._blocks = A.local_block(), gamma_block
-        self._scale = scale
+    def __init__(self, weighted: Operator, A: SplitOperator, gamma: Operator) -> None:
+        self._team, self._A, self._gamma = A.team, weighted, gamma
         self.diagonal = weighted.gram_diagonal()
         self._latest: tuple[str, float, Built | None] | None = None
 
@@ -53,18 +48,10 @@ class BlockwisePreconditioners:
         return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
 
     def _transform(self, lam: float) -> Built | None:
-        A, gamma = self._blocks
+        is_empty = not self._A.shape[1]
         with split_among(None):
-            local = (
-                None
-                if A is None or gamma is None or lam == 0
-                else transform_preconditioner(A, gamma, lam / self._scale)
-            )
-        conditions = self._team.gather(local.condition if local else None if self._gamma.shape[1] else 0.0)
+            local = None if is_empty or lam == 0 else transform_preconditioner(self._A, self._gamma, lam)
+        conditions = self._team.gather(local.condition if local else 0.0 if is_empty else None)
         if None in conditions:
             return None
-
-        def apply(x: Array) -> Array:
-            return x.copy() if local is None else local(x) / x.real.dtype.type(self._scale**2)
-
-        return Built(apply, "blockwise transform", max(conditions))
+        return Built(local or np.copy, "blockwise transform", max(conditions))

@@ -13,6 +13,7 @@ from ..backend.sums import split_among
 from ..backend.team import Team
 from ..backend.vectors import Array
 from ..operators.base import Operator
+from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.ranks import SplitOperator, SplitRows
 from ..operators.sparse import SparseMatrix
@@ -27,6 +28,7 @@ class Ranks:
     def __init__(self, comm: Any = None, A: Any = None) -> None:
         self.splits_unknowns = isinstance(A, SplitOperator)
         self.team = A.team if self.splits_unknowns else None if comm is None else Team.of(comm)
+        self._columns = A.columns if self.splits_unknowns else slice(None)
         if comm is not None and self.team is not Team.of(comm):
             raise ValueError("comm is not the communicator over which A is split")
         #: Whether this rank is the one that reports.
@@ -49,14 +51,8 @@ class Ranks:
 
     def insist(self, **values: Any) -> None:
         """Refuse a call whose arguments differ between the ranks."""
-        first, *others = self.gather(values)
-        for rank, theirs in enumerate(others, 1):
-            for name, value in theirs.items():
-                if value != first[name]:
-                    raise ValueError(
-                        f"{name} must be the same on every rank, but is {first[name]} on rank 0 "
-                        f"and {value} on rank {rank}"
-                    )
+        if self.team is not None:
+            self.team.insist(**values)
 
     def agree_on(self, request: Request, columns: int, **vectors: Array | None) -> None:
         """Refuse a solve for which the ranks were given different options, or different copies of a vector."""
@@ -85,8 +81,7 @@ class Ranks:
         """Refuse what cannot be split as A is."""
         if self.team is not None and is_matrix(weights):
             raise ValueError("under comm=, weights must be one for each of this rank's data, not a full precision")
-        if isinstance(gamma, SplitOperator) != self.splits_unknowns and gamma is not None:
-            raise ValueError("A and gamma must both have their unknowns split among the ranks, or neither")
+        self.check_gamma(gamma)
         if self.splits_unknowns and (covariance is not None or precision is not None):
             raise ValueError("prior_covariance and prior_precision need all of x on each rank")
         self.insist(
@@ -95,6 +90,27 @@ class Ranks:
                 for name, value in {"having gamma": gamma, "having a covariance": covariance}.items()
             }
         )
+
+    def check_gamma(self, gamma: Any) -> None:
+        """Refuse a Γ that is not split as A is."""
+        if gamma is None or isinstance(gamma, Identity):
+            return
+        if isinstance(gamma, SplitOperator) != self.splits_unknowns:
+            raise ValueError(
+                "A and gamma must both have their unknowns split among the ranks, or neither; see sparsetik.distributed"
+            )
+        if self.splits_unknowns and gamma.team is not self.team:
+            raise ValueError("A and gamma are split over different communicators")
+        if self.splits_unknowns and gamma.columns != self._columns:
+            theirs, ours = (f"{span.start}:{span.stop}" for span in (gamma.columns, self._columns))
+            raise ValueError(
+                f"this rank has unknowns {ours} of A, but {theirs} of gamma; split them alike, "
+                "as with from_rows(rows, comm, gamma.columns)"
+            )
+
+    def rows_of(self, gamma: Operator) -> int:
+        """How many rows a Γ has over all ranks."""
+        return sum(self.gather(gamma.shape[0])) if self.splits_unknowns else gamma.shape[0]
 
     def operator(self, A: Any, check_adjoint: bool) -> Operator:
         """This rank's part of A, as part of the whole."""

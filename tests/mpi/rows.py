@@ -1,12 +1,10 @@
-"""Checks of `comm=` that every rank runs; test_rows.py launches them."""
+"""Checks of `comm=`, with the rows split and x whole."""
 
 import itertools
-from itertools import pairwise
 
 import numpy as np
 import pytest
 import scipy.sparse
-from mpi4py import MPI
 from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
@@ -14,16 +12,8 @@ from benchmarks.problems import gaussian_blur, signal
 from benchmarks.scale import with_spectrum
 from sparsetik import gallery
 from sparsetik.backend import team
+from tests.mpi.checks import LAST, comm, mine, run
 from tests.reference import FORMS, METHODS, bare, draw, error, noisy, tikhonov
-
-comm = MPI.COMM_WORLD
-LAST = comm.rank == comm.size - 1
-
-
-def mine(rows):
-    """This rank's rows in an uneven split, in which rank 1 of three or more has none."""
-    shares = np.cumsum([0, *(0 if rank == 1 and comm.size > 2 else rank + 1 for rank in range(comm.size))])
-    return slice(*list(pairwise(rows * shares // shares[-1]))[comm.rank])
 
 
 def check_every_method_matches_a_dense_solve(rng):
@@ -117,10 +107,4 @@ def check_one_rank_can_stop_or_fail_them_all(rng):
 
 
 if __name__ == "__main__":
-    for name, check in list(globals().items()):
-        if name.startswith("check_"):
-            check(np.random.default_rng(0))
-            if comm.rank == 0:
-                print(name, flush=True)
-    if comm.rank == 0:
-        print("all checks passed")
+    run(globals())

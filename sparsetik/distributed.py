@@ -1,0 +1,69 @@
+"""Operators whose unknowns are split among MPI ranks, so that no rank holds all of x.
+
+Pass them to `solve` as A and `gamma`. Each rank then passes its own part of b, `weights`, `prior`, `x0` and
+`bounds`, and gets its own part of x. Every rank must make the same calls in the same order.
+"""
+
+from typing import Any
+
+from .backend.team import Team
+from .operators.beams import Beam
+from .operators.differences import StencilOperator
+from .operators.ranks import SplitOperator
+from .operators.split.matrix import SplitMatrix
+from .operators.split.shares import agreed_edges, even_edges
+from .operators.split.slabs import Slabs
+from .operators.split.stencils import SplitStencil
+
+__all__ = ["SplitOperator", "from_rows", "share", "split"]
+
+
+def share(length: int, comm: Any) -> slice:
+    """This rank's part of ``range(length)`` in an even split. It is empty on some ranks if they outnumber it."""
+    return slice(*even_edges(length, comm.size)[comm.rank : comm.rank + 2])
+
+
+def split(operator: Any, comm: Any, part: slice | None = None) -> SplitOperator:
+    """Cut an operator's grid along its first axis.
+
+    Parameters
+    ----------
+    operator : Gradient, Difference, Laplacian, or a ParallelBeam or FanBeam of several slices
+        The operator on the whole grid, the same on every rank. It takes no memory.
+    comm : mpi4py communicator
+    part : slice, optional
+        This rank's planes; by default its `share`. The parts follow one another in rank order, and may be empty.
+
+    Returns
+    -------
+    SplitOperator
+        It takes ``x[part]``. A beam gives ``scan[:, part]``, and a gradient ``gradient[:, part]``.
+    """
+    team = Team.of(comm)
+    with team.guard():
+        if not isinstance(operator, Beam | StencilOperator):
+            raise TypeError(
+                f"split takes a Gradient, Difference, Laplacian or beam, not {type(operator).__name__}; "
+                "from_rows takes a sparse matrix, and comm= the rows of any other operator"
+            )
+        team.insist(**{"the operator": (type(operator).__name__, operator.domain_shape, operator.range_shape)})
+        if isinstance(operator, Beam):
+            return Slabs(operator, team, part)
+        return SplitStencil(operator, team, agreed_edges(team, operator.domain_shape[0], part, "planes"))
+
+
+def from_rows(rows: Any, comm: Any, part: slice | None = None) -> SplitOperator:
+    """A sparse matrix from each rank's rows. A product sends only the entries of x that other ranks' rows touch.
+
+    Parameters
+    ----------
+    rows : SciPy sparse matrix, (this rank's rows, all columns)
+        Any number of rows, or none. The values of a CSR matrix are used in place.
+    comm : mpi4py communicator
+    part : slice, optional
+        The unknowns that this rank owns; by default its `share`. To match a `split` Γ, pass its `columns`.
+        Least is sent where each rank owns the unknowns that its rows touch most.
+    """
+    team = Team.of(comm)
+    with team.guard():
+        return SplitMatrix(rows, team, part)

@@ -1,0 +1,101 @@
+"""A sparse matrix of which each rank holds some rows, and owns some of the unknowns."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
+
+from ...backend.team import Team
+from ...backend.vectors import Array, combine
+from ..base import Alternation, Operator
+from ..convert import as_operator
+from ..ranks import SplitOperator
+from ..sparse import SparseMatrix
+from .shares import Halo, agreed_edges
+
+
+class SplitMatrix(SplitOperator):
+    """The columns that the rows touch are renumbered in order, so that the serial fused sweep serves."""
+
+    def __init__(self, rows: Any, team: Team, part: slice | None) -> None:
+        if not scipy.sparse.issparse(rows) or rows.ndim != 2:
+            raise TypeError(f"rows must be a SciPy sparse matrix of two dimensions, not {type(rows).__name__}")
+        rows = rows.tocsr()
+        if not np.isfinite(rows.data).all():
+            as_operator(rows, "rows")  # It names the entry.
+        edges = agreed_edges(team, rows.shape[1], part, "columns")
+        start, stop = edges[team.rank : team.rank + 2]
+        self.part = slice(start, stop)
+
+        columns = rows.indices[: rows.nnz]
+        foreign = (columns < start) | (columns >= stop)
+        wanted, places = np.unique(columns[foreign], return_inverse=True)
+        if wanted.size and not 0 <= wanted[0] <= wanted[-1] < rows.shape[1]:
+            raise ValueError(f"the sparse matrix holds an index outside its {rows.shape[1]} columns")
+        below, size = int(wanted.searchsorted(start)), stop - start
+        self._own, self._halo = slice(below, below + size), Halo(team, edges, wanted, size)
+        index = np.int32 if max(size + wanted.size, rows.nnz) < 2**31 else np.int64
+        renumbered = (columns - (start - below)).astype(index, copy=False)
+        renumbered[foreign] = places + size * (places >= below)
+        parts = rows.data[: rows.nnz], renumbered, rows.indptr.astype(index, copy=False)
+        local = SparseMatrix(scipy.sparse.csr_array(parts, (rows.shape[0], size + wanted.size)))
+
+        types = [dtype for count, dtype in team.gather((rows.nnz, rows.dtype)) if count]
+        self.entry_type = np.result_type(*types or [rows.dtype])
+        super().__init__(team, (size,), rows.shape[:1], local.least_dtype if rows.nnz else np.float32)
+        self._take(local)
+
+    def _take(self, local: Operator) -> None:
+        self._local = local
+        norms, costs = zip(*self.team.gather((local.magnitude() * local.shape[1] ** 0.5, local.cost())), strict=True)
+        self._magnitude, self._cost = math.hypot(*norms) / math.sqrt(self.whole_shape[1] or 1), sum(costs)
+
+    def _joined(self, local: Alternation, dtype: DTypeLike) -> Alternation:
+        touched = np.empty(self._local.shape[1], dtype)
+        own = touched[self._own]
+
+        def forward(x: Array, out: Array, scale: float, keep: float) -> float:
+            self._halo.fetch(x, touched)
+            if x.size == touched.size:
+                return local.forward(x, out, scale, keep)
+            combine(own, x)
+            return local.forward(touched, out, scale, keep)
+
+        def adjoint(y: Array, out: Array, scale: float, keep: float) -> float:
+            local.adjoint(y, touched, scale, 0.0)
+            self._halo.add_back(own, touched)
+            return combine(out, own, 1.0, keep)
+
+        return Alternation(forward, adjoint)
+
+    def _plain(self, dtype: DTypeLike) -> Alternation:
+        return self._joined(Alternation(self._local.apply, self._local.apply_adjoint), dtype)
+
+    def local_forward(self, x: Array, out: Array, scale: float, keep: float) -> float:
+        return self._plain(out.dtype).forward(x, out, scale, keep)
+
+    def local_adjoint(self, y: Array, out: Array, scale: float, keep: float) -> float:
+        return self._plain(out.dtype).adjoint(y, out, scale, keep)
+
+    def local_alternation(self, dtype: DTypeLike) -> Alternation:
+        return self._joined(self._local.alternation(dtype, both_ways=False), dtype)
+
+    def with_scaled_rows(self, factors: Array) -> Operator:
+        scaled = copy.copy(self)
+        scaled._take(self._local.with_scaled_rows(factors))
+        return scaled
+
+    def gram_diagonal(self) -> Array:
+        squares = self._local.gram_diagonal()
+        assert squares is not None
+        self._halo.add_back(squares[self._own], squares)
+        return squares[self._own].copy()
+
+    def cost(self) -> float:
+        return self._cost
+
+    def magnitude(self) -> float:
+        return self._magnitude

@@ -1,0 +1,54 @@
+"""A stack of slices in parallel or fan beam, of which each rank holds a slab. Its products send nothing."""
+
+import copy
+import math
+
+from ...backend.sums import split_among
+from ...backend.team import Team
+from ...backend.vectors import Array, dot
+from ..base import Operator
+from ..beams import Beam, ConeBeam
+from ..ranks import SplitOperator
+from ..transforms import Transform
+from .shares import agreed_edges
+
+
+class Slabs(SplitOperator):
+    """This rank's slices of the volume, and the same rows of the scan."""
+
+    def __init__(self, whole: Beam, team: Team, part: slice | None) -> None:
+        if isinstance(whole, ConeBeam) or len(whole.domain_shape) == 2:
+            raise ValueError(
+                f"{'a cone beam' if isinstance(whole, ConeBeam) else 'a single slice'} cannot be cut into slabs; "
+                "split it by view, with beam.replace(views=...) and comm="
+            )
+        start, stop = agreed_edges(team, whole.domain_shape[0], part, "slices")[team.rank : team.rank + 2]
+        views, _, detectors = whole.range_shape
+        super().__init__(team, (stop - start, *whole.domain_shape[1:]), (views, stop - start, detectors))
+        self.whole, self.part, self._mean_weight = whole, slice(start, stop), 1.0
+        self._slab = whole.slab(start, stop)[0] if start < stop else None
+        self._local: Operator | None = self._slab
+
+    def local_forward(self, x: Array, out: Array, scale: float, keep: float) -> float:
+        return 0.0 if self._local is None else self._local.apply(x, out, scale, keep)
+
+    def local_adjoint(self, y: Array, out: Array, scale: float, keep: float) -> float:
+        return 0.0 if self._local is None else self._local.apply_adjoint(y, out, scale, keep)
+
+    def with_scaled_rows(self, factors: Array) -> Operator:
+        scaled = copy.copy(self)
+        with split_among(None):
+            scaled._local = self._local and self._local.with_scaled_rows(factors)
+            scaled._mean_weight *= sum(self.team.gather(dot(factors, factors))) / self.whole_shape[0]
+        return scaled
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        """The symbol for the mean weight of all ranks, which serves even a slab that has no data."""
+        symbol = self._slab and self._slab.gram_symbol(transform)
+        return None if symbol is None else symbol * self._mean_weight
+
+    def cost(self) -> float:
+        return self.whole.cost()
+
+    def magnitude(self) -> float:
+        return self.whole.magnitude() * math.sqrt(self._mean_weight)
