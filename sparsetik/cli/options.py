@@ -68,7 +68,7 @@ def reworded(message: object, arguments: Namespace) -> str:
 def speaking_of_options(arguments: Namespace) -> Iterator[None]:
     """Reword the errors and warnings of a call to a solver."""
     show = warnings.showwarning
-    warnings.showwarning = lambda message, *rest: show(reworded(message, arguments), *rest)  # type: ignore[assignment]
+    warnings.showwarning = lambda message, *rest: show(reworded(message, arguments), *rest)
     try:
         yield
     except (ValueError, TypeError) as error:

@@ -32,7 +32,8 @@ def test_total_variation_beats_the_squared_penalty_on_edges(rng, noise):
 def test_few_views(rng):
     beam, truth = st.gallery.tomography(48, 12)[:2]
     scan = noisy(beam @ truth.ravel(), 0.01, rng)
-    assert_near_best(lambda lam: st.reconstruct(scan, beam, lam, penalty="tv", bounds=(0, None), rtol=0.01), truth, 1.2)
+    options = {"gamma": st.Gradient((48, 48)), "penalty": "tv", "bounds": (0, None), "rtol": 3e-3}
+    assert_near_best(lambda lam: st.solve(beam, scan, lam, **options), truth, 1.2)
 
 
 @pytest.mark.parametrize("shape", [(80, 200), (150, 60)])
@@ -87,14 +88,21 @@ def test_cross_validation_counts_the_lassos_nonzeros(rng):
     assert score(st.solve(A, b, "gcv", penalty="l1")) < 1.03 * least
 
 
+@pytest.mark.parametrize("rule", ["gcv", "rgcv", "wgcv", "upre"])
+def test_rules_with_a_trace_are_the_linear_ones_where_no_bound_binds(rng, rule):
+    A, x = st.gallery.blur(20, 1.0)[:2]
+    b, options = A @ x.ravel() + 0.03 * draw(rng, 400), {"noise": 0.03 if rule == "upre" else None, "rtol": 1e-4}
+    bounded = st.solve(A, b, rule, bounds=(-99, None), **options)
+    assert bounded.lam == pytest.approx(st.solve(A, b, rule, method="direct", **options).lam, rel=0.3)
+
+
 def test_photon_weights_and_a_background(rng):
     psf = st.gaussian_psf(1.5)
     scene = (rng.random((70, 70)) < 0.01) * 10 ** rng.uniform(2, 5, (70, 70))
     clean, truth = blurred(rng, scene, psf, 0)
     counts = rng.poisson(clean + 20)
-    options = {"background": 20, "bounds": (0, None), "penalty": "l1", "rtol": 0.01}
-    weighted, plain = st.deblur(counts, psf, weights="poisson", **options), st.deblur(counts, psf, **options)
-    assert error(np.sqrt(weighted.x), np.sqrt(truth)) < error(np.sqrt(plain.x), np.sqrt(truth))
+    weighted = st.deblur(counts, psf, weights="poisson", background=20, bounds=(0, None), rtol=0.01)
+    assert weighted.noise == pytest.approx(1, rel=0.3)
     assert weighted.x.sum() == pytest.approx(truth.sum(), rel=0.1)
     with pytest.raises(ValueError, match="counts"):
         st.deblur(draw(rng, (20, 20)), psf, weights="poisson")

@@ -31,7 +31,7 @@ def _totals(parts: list[tuple[float, ...]]) -> list[float]:
     return [sum(column) for column in zip(*parts, strict=True)]
 
 
-def _at(values: Values, index: int) -> Any:
+def _at(values: Values, index: Any) -> Any:
     return values[index] if np.ndim(values) else values
 
 

@@ -74,12 +74,15 @@ class Newton(Method):
                 continue
             gaps = [gamma @ self._x - split for gamma, split in zip(self._gammas, self._splits, strict=True)]
             self._multipliers = [old + rho * gap for old, rho, gap in zip(self._multipliers, rhos, gaps, strict=True)]
-            size = max(norm(self._x), 1e-8 * model.first_gradient / diagonal.max()) or 1.0
-            error = max([norm(self._x - before), *map(norm, gaps)]) / size
+            error = max([norm(self._x - before), *map(norm, gaps)]) / self._size(diagonal)
             if error <= max(0.1 * rtol, 1e-14):
                 break
             stiffness = min((8 if count <= 5 else 3) * stiffness, _STIFFEST)
         yield checked_step(self.point().x, objective, error, True)
+
+    def _size(self, diagonal: Array) -> float:
+        """What errors are relative to. The minimiser may be zero."""
+        return max(norm(self._x), 1e-3 * self.model.first_gradient / diagonal.max()) or 1.0
 
     def _minimise(self, hessian: Array, diagonal: Array, rhos: list[Any], rtol: float) -> Iterator[float]:
         """Minimise the augmented Lagrangian in x, and yield the objective after each factorisation."""
@@ -116,7 +119,7 @@ class Newton(Method):
             self._splits = [piece.prox(s, 1 / rho) for piece, s, rho in zip(pieces, shifted(), rhos, strict=True)]
             x = self.point().x
             yield smooth_part(x)[0] + 2 * sum(piece.value(gamma @ x) for piece, gamma in self._pairs())
-            step, level = norm(direction) / (norm(self._x) or 1), norm(gradient) <= 100 * rtol * model.first_gradient
+            step, level = norm(direction) / self._size(diagonal), norm(gradient) <= 100 * rtol * model.first_gradient
             if step <= (max(rtol, 1e-14) if level else 1e-14) or first >= 0:
                 return
 

@@ -1,6 +1,7 @@
 """The classical rules under bounds and nonsmooth penalties, from solves along a path of λ.
 
-tr H is the divergence of the fit as a function of the data, found by solving again for slightly changed data.
+tr H is the divergence of the fit as a function of the data. For the lasso it is a count; otherwise it is
+found by solving again for slightly changed data.
 """
 
 import math
@@ -17,7 +18,7 @@ from ..result import Status
 from .job import Job
 
 _RULES = ("gcv", "rgcv", "wgcv", "upre", "discrepancy")
-_RATIO, _MOST_SAMPLES = math.sqrt(2), 24
+_RATIO, _VALLEY, _MOST_SAMPLES = 1.3, 1.9, 30
 _NUDGE = 0.2  # The change of the data, over the residual's root mean square.
 _PROBE_ENTRIES, _MOST_PROBES = 4000, 8
 _RTOL = 1e-4
@@ -63,9 +64,12 @@ class _Path:
 
     def sample(self, factor: float) -> None:
         job, lams, rtol = self._job, self.lams(factor), max(_RTOL, self._job.request.rtol / 2)
-        residuals = [task.residual() for task in job.solve(lams, rtol)]
+        tasks = job.solve(lams, rtol)
+        residuals, counts = [task.residual() for task in tasks], [task.freedom() for task in tasks]
         misfit, trace, square = sum(dot(residual, residual) for residual in residuals), 0.0, 0.0
-        if len(self._twins) < self._wanted and misfit:
+        if None not in counts:
+            trace = square = sum(count or 0.0 for count in counts)
+        elif len(self._twins) < self._wanted and misfit:
             self._nudge = _NUDGE * math.sqrt(misfit / self.size)
             self._twins = [self._twin(index) for index in range(self._wanted)]
         for index, twin in enumerate(self._twins):
@@ -103,9 +107,12 @@ def search_path(job: Job, rule: Rule, lams: list[float]) -> tuple[list[float], S
         choice, (low, high) = rule.criterion(path, job.request.noise), path.limits
         found = choice.verdict is Verdict.FOUND
         near = min(abs(math.log(choice.lam / factor)) for factor in path.samples) < 2e-3
-        if job.halted or (found and (rule.needs_trace or near)) or len(path.samples) >= _MOST_SAMPLES:
+        # A minimum needs a wide valley around it, because the criteria are jagged.
+        settled = min(choice.lam / low, high / choice.lam) > _VALLEY if rule.needs_trace else near
+        if job.halted or (found and settled) or len(path.samples) >= _MOST_SAMPLES:
             break
-        path.sample(choice.lam if found else low / _RATIO if choice.lam**2 < low * high else high * _RATIO)
+        outer = low / _RATIO if choice.lam**2 < low * high else high * _RATIO
+        path.sample(choice.lam if found and not rule.needs_trace else outer)
     if found or choice.verdict is Verdict.NO_SIGNAL:
         return path.lams(choice.lam), Status.CONVERGED if found else Status.NO_SIGNAL
     return lams, Status.NO_OPTIMUM

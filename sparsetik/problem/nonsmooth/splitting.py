@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -90,20 +91,24 @@ class Splitting(Method):
         if changed:
             self._tune()
 
+    def _pull(self, gradient: Array, scratch: Array) -> tuple[float, Array]:
+        x = self._update.x
+        penalty = self.model.smoothing(x, gradient)
+        for split in self._splits:
+            image = scratch[: split.z.size]
+            split.piece.gamma.apply(x, image)
+            value, split.gap = split.piece.advance(image, split.state, split.z, 1 / split.rho, _RELAXATION)
+            split.piece.gamma.apply_adjoint(image, gradient, split.rho, 1.0)
+            penalty += 2 * value
+        return penalty, gradient
+
     def steps(self, rtol: float) -> Iterator[Step]:
         model, x = self.model, self._update.x
         self._tune()
-        pull, scratch = np.empty_like(x), np.empty(max((split.z.size for split in self._splits), default=0), x.dtype)
+        pull = partial(self._pull, np.empty_like(x), np.empty(max(split.z.size for split in self._splits), x.dtype))
         settling, eps = Settling(self._x(), self._visible), float(np.finfo(x.dtype).eps)
         while True:
-            objective = model.smoothing(x, pull)
-            for split in self._splits:
-                image = scratch[: split.z.size]
-                split.piece.gamma.apply(x, image)
-                value, split.gap = split.piece.advance(image, split.state, split.z, 1 / split.rho, _RELAXATION)
-                split.piece.gamma.apply_adjoint(image, pull, split.rho, 1.0)
-                objective += 2 * value
-            objective += self._update.advance(pull, _RELAXATION)
+            objective = self._update.advance(pull, _RELAXATION)
             if settling.is_due():
                 size = max(norm(x), 1e-6 * norm(model.data) / model.magnitude) or 1.0
                 gap = math.sqrt(max((split.gap for split in self._splits), default=0.0))

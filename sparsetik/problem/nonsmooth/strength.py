@@ -89,9 +89,9 @@ def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strengt
 
 
 def _spread(job: Job, lams: list[float], rtol: float) -> float:
-    """The root mean square of the weighted residual at these λ."""
-    residuals = (task.residual() for task in job.solve(lams, rtol, convex=True))
-    return math.sqrt(sum(dot(residual, residual) for residual in residuals) / job.count)
+    """The weighted residual's standard deviation at these λ, from its mean size, which a few misfits raise less."""
+    roots = (np.sqrt(np.abs(task.residual())) for task in job.solve(lams, rtol, convex=True))
+    return math.sqrt(math.pi / 2) * sum(dot(root, root) for root in roots) / job.count
 
 
 def _exposed_noise(job: Job, lams: list[float], noise: float) -> float | None:
@@ -114,7 +114,7 @@ def _exposed_noise(job: Job, lams: list[float], noise: float) -> float | None:
 def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
     """For a sparse x itself, where the squared penalty is no guide: it may not even see the noise.
 
-    The threshold is lowered until it is z × a column's norm × the residual's root mean square. z is near the
+    The threshold is lowered until it is z × a column's norm × the residual's spread. z is near the
     minimax choice for the share of x that is not zero.
     """
     tasks, noise = [job.task(place) for place in range(len(job.parts))], job.request.noise
@@ -142,7 +142,7 @@ def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
             status = Status.CONVERGED
             break
     left = max(1 - share * job.unknowns / job.count, 1 / job.count)
-    return Strength(math.sqrt(2 * threshold), threshold / column**2 / 2, status, noise or spread / math.sqrt(left))
+    return Strength(math.sqrt(2 * threshold), threshold / column**2, status, noise or spread / math.sqrt(left))
 
 
 def default_lams(job: Job) -> tuple[list[float], Status, float | None]:

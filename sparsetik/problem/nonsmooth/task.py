@@ -105,6 +105,16 @@ class Task:
         signs = np.sign(piece.magnitudes(self._method.image(piece)))
         return dot(signs, signs)
 
+    def freedom(self) -> float | None:
+        """tr H where it is a count: of the unknowns that neither a bound nor zero holds, if nothing else acts."""
+        box = self.model.box
+        if box is None or self.model.lengths or self.model.ridge:
+            return None
+        x = self._method.point().x
+        thresholds, lower, upper = box.settings(x)
+        free = ((x > lower) & (x < upper) & ((x != 0) | (thresholds == 0))).astype(x.dtype)
+        return dot(free, free)
+
     def residual(self) -> Array:
         """The weighted A x − b, in the user's units and in double precision."""
         residual = self.model.residual(self._method.point().x)

@@ -2,10 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
 
 import numpy as np
 
+from ...backend.threads import run_parts, threads_for
 from ...backend.vectors import Array, combine, dot
 from ...operators.base import Embedding, Operator
 from ...operators.composed import Identity
@@ -15,6 +18,8 @@ from .model import Model
 
 #: Each Γ with its weight.
 Springs = Sequence[tuple[Operator, float]]
+#: Moves the splits to suit x, and gives the penalty there and the springs' gradient, which may be overwritten.
+Pull = Callable[[], tuple[float, Array]]
 
 _DATA_STIFFNESS = 0.4
 _REDUCTION, _MOST_INNER = 0.3, 50
@@ -23,7 +28,7 @@ _SINGLE_STEPS = 150  # With a symbol for A, one inner step serves best, unless t
 
 def _symbol(springs: Springs, transform: Transform) -> Array | None:
     """The eigenvalues of Σ weight ΓᴴΓ, if the transform (nearly) diagonalises every Γ."""
-    total = np.zeros((), np.float32)
+    total: Array = np.zeros((), np.float32)
     for gamma, weight in springs:
         symbol = gamma.gram_symbol(transform) if len(gamma.domain_shape) == len(transform.shape) else None
         symbol = np.ones(()) if isinstance(gamma, Identity) else symbol
@@ -46,8 +51,8 @@ class Update(ABC):
         """Take new weights."""
 
     @abstractmethod
-    def advance(self, pull: Array, relaxation: float) -> float:
-        """Move x, given the springs' gradient there, which is overwritten. Returns ‖A x − data‖² before the move."""
+    def advance(self, pull: Pull, relaxation: float) -> float:
+        """Move x, and return the objective before the move."""
 
 
 def _unblurred_start(model: Model, gain: float) -> Array:
@@ -105,20 +110,33 @@ class TorusUpdate(Update):
         self._inverse = (1 / np.maximum(normal, 1e-12 * normal.max())).astype(self.x.dtype)
         self._pull_back = rho * self._response.conj() * self._inverse
 
-    def advance(self, pull: Array, relaxation: float) -> float:
-        torus, domain, number = self._torus, self.model.A.domain_shape, self.x.dtype.type
-        blurred = torus.inverse(self._coefficients * self._response)
+    def _data_change(self, relaxation: float) -> tuple[float, Array]:
+        number = self.x.dtype.type
+        blurred = self._torus.inverse(self._coefficients * self._response)
         (misfit,) = kernels.sweep(
             kernels.fit_data, blurred, self._state, self._roots, self._data, number(self._rho), number(relaxation)
         )
-        self._padded[corner(domain)] = pull.reshape(domain)
-        for values, gains in ((blurred, self._pull_back), (self._padded, self._inverse)):
-            change = torus.forward(values)
-            change *= gains
+        change = self._torus.forward(blurred)
+        change *= self._pull_back
+        return misfit, change
+
+    def _penalty_change(self, pull: Pull) -> tuple[float, Array]:
+        torus, domain = self._torus, self.model.A.domain_shape
+        self.x.reshape(domain)[...] = torus.inverse(self._coefficients.copy()).reshape(torus.shape)[corner(domain)]
+        penalty, gradient = pull()
+        self._padded[corner(domain)] = gradient.reshape(domain)
+        change = torus.forward(self._padded)
+        change *= self._inverse
+        return penalty, change
+
+    def advance(self, pull: Pull, relaxation: float) -> float:
+        # The two halves are independent, and run side by side. So x is a step behind its coefficients.
+        halves = [partial(self._penalty_change, pull), partial(self._data_change, relaxation)]
+        together = threads_for(12 * self._state.size) > 1
+        values, changes = zip(*(run_parts(call, halves) if together else map(call, halves)), strict=True)
+        for change in changes:
             self._coefficients -= change
-        change[...] = self._coefficients
-        self.x.reshape(domain)[...] = torus.inverse(change).reshape(torus.shape)[corner(domain)]
-        return misfit
+        return sum(values)
 
 
 class GradientUpdate(Update):
@@ -158,8 +176,8 @@ class GradientUpdate(Update):
     def _precondition(self, gradient: Array) -> Array:
         return gradient * self._gains if self._transform is None else self._transform.filter(gradient, self._gains)
 
-    def advance(self, pull: Array, relaxation: float) -> float:
-        A, gradient = self.model.A, pull
+    def advance(self, pull: Pull, relaxation: float) -> float:
+        A, (penalty, gradient) = self.model.A, pull()
         if self._age >= 100:  # The recurrences drift.
             self._refresh()
         misfit = dot(self._residual, self._residual)
@@ -189,7 +207,7 @@ class GradientUpdate(Update):
             if square <= _REDUCTION * first:
                 break
             combine(direction, descent, 1.0, square / previous)
-        return misfit
+        return misfit + penalty
 
 
 def torus_for(model: Model) -> Embedding | None:

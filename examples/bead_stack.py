@@ -1,0 +1,40 @@
+"""Restore a 3-D fluorescence stack of a hollow bead from photon counts. Saves bead-stack.png.
+
+For a real stack: python bead_stack.py STACK.tif PSF.tif BACKGROUND
+"""
+
+import sys
+
+import numpy as np
+import tifffile
+
+import sparsetik as st
+from sparsetik.plots.figures import new_figure
+
+if len(sys.argv) > 1:
+    stack, psf, background = tifffile.imread(sys.argv[1]), tifffile.imread(sys.argv[2]), float(sys.argv[3])
+else:
+    psf, background = st.gaussian_psf((2.5, 1.2, 1.2)), 50
+    radius = np.linalg.norm(np.indices((32, 32, 32)) - 15.5, axis=0)
+    light = st.Blur(psf, radius.shape, "zero") @ (3000.0 * (np.abs(radius - 7) < 1)).ravel()
+    stack = np.random.default_rng(0).poisson(light + background).reshape(radius.shape)
+
+# The bead is far from the edges, so wrapping around does no harm, and is the quickest.
+options = {"background": background, "boundary": "periodic"}
+restored = st.deblur(stack, psf, weights="poisson", bounds=(0, None), **options)
+print(restored)
+
+volumes = {
+    "Measured": stack - background,
+    "Default": st.deblur(stack, psf, **options).x,
+    "Photon weights, x ≥ 0": restored.x,
+}
+bright = np.argwhere(volumes["Measured"] > volumes["Measured"].max() / 2)
+z, y, _ = bright.mean(axis=0).round().astype(int)
+figure = new_figure(figsize=(9, 6.3))
+for column, (title, volume) in zip(figure.subplots(2, 3).T, volumes.items(), strict=True):
+    # Negative values are blue.
+    for axes, picture, plane in zip(column, (volume[z], volume[:, y]), ("xy", "xz"), strict=True):
+        axes.imshow(picture, cmap="RdBu_r", vmin=-np.abs(picture).max(), vmax=np.abs(picture).max())
+        axes.set(title=f"{title}, {plane}", xticks=[], yticks=[])
+figure.savefig("bead-stack.png", dpi=80)
