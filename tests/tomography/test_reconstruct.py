@@ -255,3 +255,12 @@ def test_sixty_views_of_the_helsinki_disc(data):
         pixel_size=0.1483223,
     )
     assert error(st.reconstruct(scan["sinogram"][0:720:12], beam).x * beam.pixel_size, reference) <= 0.122
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_the_scale_of_the_data_does_not_matter(scale, rng):
+    beam = parallel(evenly(40, 180))
+    scan = noisy(balls(beam, 8)[1], 0.01, rng)
+    assert (
+        error(st.reconstruct(scan * np.float32(scale), beam).x / np.float32(scale), st.reconstruct(scan, beam).x) < 0.01
+    )

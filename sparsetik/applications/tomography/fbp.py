@@ -124,7 +124,8 @@ def _overhangs(lines: Array, halves: Array) -> tuple[Array, Array]:
     mislead, the whole line bounds it.
     """
     columns = lines.shape[1]
-    lines = lines.astype(working_dtype(lines.dtype), copy=False)
+    unit = float(np.abs(lines).max()) or 1.0  # The squares must not overflow.
+    lines = np.divide(lines, unit, dtype=working_dtype(lines.dtype))
 
     def length(inwards: Array, value: Array, half: float, count: int) -> Array:
         """From the mean square of the first `count` columns."""
@@ -138,7 +139,7 @@ def _overhangs(lines: Array, halves: Array) -> tuple[Array, Array]:
         values[side] = inwards[:, : max(1, columns // 128)].mean(axis=1)
         least = length(inwards, values[side], half, max(1, min(int(2 * half), columns)))
         lengths[side] = np.clip(length(inwards, values[side], half, max(1, columns // 10)), least, 2 * least)
-    return values, np.clip(lengths, 1, columns)
+    return values * unit, np.clip(lengths, 1, columns)
 
 
 def _batches(count: int, size: int) -> Iterator[slice]:

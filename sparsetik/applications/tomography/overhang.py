@@ -68,15 +68,17 @@ def _fits_better_unconfined(sinogram: Array, paths: Array, beam: Beam) -> bool:
     """Whether a wider grid explains a truncated scan much better. `paths` are the rays' lengths in the grid."""
     scan = binned(sinogram, beam)
     edges = [scan.sinogram.take([0, -1], axis).max() for axis in range(1, sinogram.ndim)]
-    if max(edges) < _AIR * scan.sinogram.max():
+    # The border of a coarse grid must not reach the source.
+    too_near = (beam.radius + 2 * scan.beam.fan.pitch) * beam.fan.divergence >= 1
+    if too_near or max(edges) < _AIR * scan.sinogram.max():
         return False
     # Coarse pixels misplace the edge of a grid that is full, so the fine grid accounts for its mean level.
     level = binned(paths, beam).sinogram
-    mean = np.vdot(level, scan.sinogram) / (np.vdot(level, level) or 1)
+    mean = np.vdot(level.astype(float), scan.sinogram) / (np.vdot(level, level) or 1)
     grids = [frame(beam, scan.beam).seen_by(scan.beam) for frame in (Frame.of_grid, Frame.of_sample)]
     within, around = (
         fit(grid, data, scan.beam.magnitude(), None, steps=40)
-        for grid, data in zip(grids, (scan.sinogram - mean * level, scan.sinogram), strict=True)
+        for grid, data in zip(grids, (scan.sinogram - float(mean) * level, scan.sinogram), strict=True)
     )
     gain = around.history.objective[-1] / (within.history.objective[-1] or math.nan)
     if isinstance(beam, ConeBeam) and gain < 0.9 and _has_caps(mean + within.x.reshape(grids[0].domain_shape)):

@@ -160,7 +160,9 @@ def _try_rows(scan: Scan, outside: str, request: Request, prior: Array | None, s
     beam, rows, factor = trial_rows(bridged(scan, some_views(scan.beam, 16)), scan.beam)
     weights = None if scan.weights is None else np.ascontiguousarray(scan.weights[:, rows])
     few = Scan(beam, np.ascontiguousarray(scan.sinogram[:, rows]), weights)
-    outcome = _solve(few, outside, replace(request, rtol=TRIAL_RTOL, callback=None), prior, None, settings)
+    outcome = _solve(
+        few, outside, replace(request, rtol=TRIAL_RTOL, callback=None, checkpoint=None), prior, None, settings
+    )
     return outcome._replace(x=np.empty(0), lam=outcome.lam * factor)
 
 
