@@ -108,6 +108,13 @@ def test_photon_weights_and_a_background(rng):
         st.deblur(draw(rng, (20, 20)), psf, weights="poisson")
 
 
+def test_the_chosen_lambda_gives_the_same_answer_when_it_is_given(rng):
+    psf = st.gaussian_psf(1.5)
+    image, _ = blurred(rng, np.pad(st.gallery.phantom(40), 8), psf, 0)
+    chosen = st.deblur(image, psf, bounds=(0, None))
+    assert error(chosen.x, st.deblur(image, psf, chosen.lam, bounds=(0, None)).x) < 0.01
+
+
 def test_a_flat_image_stays_flat():
     for penalty in ("tv", "l2"):
         x = st.deblur(np.full((30, 30, 3), 200, np.uint8), np.ones((5, 5)), penalty=penalty, bounds=(0, 255)).x

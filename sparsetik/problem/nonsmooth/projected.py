@@ -27,7 +27,7 @@ class ProjectedGradients(Method):
     def __init__(self, model: Model, x: Array, *, scaled: bool) -> None:
         super().__init__(model)
         assert model.box is not None
-        self._box, self._scaled = model.box, scaled
+        self._box, self._scaled, self._settling = model.box, scaled, Settling()
         self._x = model.box.prox(x, 0.0)
 
     def point(self) -> Point:
@@ -43,7 +43,8 @@ class ProjectedGradients(Method):
         residual = model.residual(x)
         image = np.empty_like(residual)
         gradient, slope, direction, trial, taken = (np.zeros_like(x) for _ in range(5))
-        settling, eps = Settling(x), float(np.finfo(x.dtype).eps)
+        settling, eps = self._settling, float(np.finfo(x.dtype).eps)
+        settling.restart(x)
         square, least, greatest = math.inf, math.inf, 0.0
         count = 0
         while True:

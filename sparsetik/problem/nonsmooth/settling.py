@@ -8,7 +8,7 @@ import numpy as np
 from ...backend.vectors import Array, combine, norm
 
 _SHORTEST, _GROWTH = 4, 0.15  # A window's steps, and their least share of all steps so far.
-_SLOWEST = 0.85  # From one window to the next, a move is taken to shrink at least to this share.
+_SLOWEST = 0.92  # From one window to the next, a move is taken to shrink at least to this share.
 
 
 class Settling:
@@ -17,18 +17,22 @@ class Settling:
     A single step says little, because these methods can crawl or circle. `visible` picks what the user sees of x.
     """
 
-    def __init__(self, x: Array, visible: Callable[[Array], Array] = np.asarray) -> None:
-        self._visible = visible
-        self._mark = visible(x).flatten()
+    def __init__(self, visible: Callable[[Array], Array] = np.asarray) -> None:
+        self._visible, self._window = visible, _SHORTEST
+
+    def restart(self, x: Array) -> None:
+        """Begin a solve at x. The windows keep their length: a warm start does not make the crawl any faster."""
+        self._mark = self._visible(x).flatten()
         self._steps = self._marked_at = 0
-        self._move = math.inf
+        self._move = 0.0
         #: The estimated relative error, as of the end of the last window.
         self.error = 1.0
 
     def is_due(self) -> bool:
         """Count a step, and say whether it ends a window."""
         self._steps += 1
-        return self._steps - self._marked_at >= max(_SHORTEST, _GROWTH * self._steps)
+        self._window = max(self._window, math.ceil(_GROWTH * self._steps))
+        return self._steps - self._marked_at >= self._window
 
     def measure(self, x: Array, least_size: float = 0.0) -> float:
         """End the window at x, and return the error."""

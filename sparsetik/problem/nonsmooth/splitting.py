@@ -56,7 +56,7 @@ class Splitting(Method):
     def __init__(self, update: Update, visible: Callable[[Array], Array]) -> None:
         model = update.model
         super().__init__(model)
-        self._update, self._visible = update, visible
+        self._update, self._settling = update, Settling(visible)
         self._splits = [_Split(piece, update.x, _FIRST * model.magnitude**2) for piece in model.pieces]
         self._direct = next((split for split in self._splits[::-1] if isinstance(split.piece.gamma, Identity)), None)
 
@@ -106,7 +106,8 @@ class Splitting(Method):
         model, x = self.model, self._update.x
         self._tune()
         pull = partial(self._pull, np.empty_like(x), np.empty(max(split.z.size for split in self._splits), x.dtype))
-        settling, eps = Settling(self._x(), self._visible), float(np.finfo(x.dtype).eps)
+        settling, eps = self._settling, float(np.finfo(x.dtype).eps)
+        settling.restart(self._x())
         while True:
             objective = self._update.advance(pull, _RELAXATION)
             if settling.is_due():

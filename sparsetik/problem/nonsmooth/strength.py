@@ -63,9 +63,12 @@ def _guide_systems(job: Job, term: Penalty) -> list[System]:
 def _guide(job: Job, systems: list[System], rule: Rule, noise: float | None) -> list[Outcome]:
     """The fit with ‖Γx‖² as the only penalty. Where choosing its λ has taken solves, it becomes the start."""
     free = all(system.periodogram for system in systems)
-    request = replace(job.request, lam=rule, noise=noise, rtol=1.0 if free else _ROUGH, callback=None, present=np.ravel)
+    request = replace(
+        job.request, lam=rule, noise=noise, rtol=1.0 if free else _ROUGH, callback=None, keeper=None, present=np.ravel
+    )
     outcomes = solve_quadratic(systems, job.parts, job.dtype, request, job.bar, job.samples)
-    if not free and all(power_of(term.kind) >= 1 for term in job.terms):
+    resumed = job.request.keeper is not None and job.request.keeper.starts
+    if not (free or resumed) and all(power_of(term.kind) >= 1 for term in job.terms):
         job.parts = [part._replace(x0=outcome.x) for part, outcome in zip(job.parts, outcomes, strict=True)]
     return outcomes
 
@@ -118,7 +121,10 @@ def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
     minimax choice for the share of x that is not zero.
     """
     tasks, noise = [job.task(place) for place in range(len(job.parts))], job.request.noise
-    column = tasks[0].model.magnitude * tasks[0].residual_unit / tasks[0].x_unit
+    # The median, because a few heavy columns would set a threshold that silences all the others.
+    squares = tasks[0].model.A.gram_diagonal()
+    typical = 0.0 if squares is None else math.sqrt(np.median(squares))
+    column = (typical or tasks[0].model.magnitude) * tasks[0].residual_unit / tasks[0].x_unit
     spread = first = math.hypot(*(task.residual_unit * norm(task.model.data) for task in tasks)) / math.sqrt(job.count)
     pull = max(task.model.first_gradient * task.residual_unit * (task.residual_unit / task.x_unit) for task in tasks)
     threshold, share, status = pull / math.sqrt(tasks[0].model.A.shape[1]), 0.0, Status.UNRESOLVED

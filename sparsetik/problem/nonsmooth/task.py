@@ -14,7 +14,7 @@ from ..column import Column
 from ..group import Group, Part
 from ..inputs import Request
 from ..iteration import default_maxiter
-from ..monitor import Monitor, ProgressBar
+from ..monitor import Keeping, Monitor, ProgressBar
 from ..penalties import Penalty, power_of
 from ..result import Outcome, Status, worst
 from ..system import System
@@ -81,14 +81,17 @@ class Task:
     def __init__(
         self, system: System, part: Part, terms: list[Penalty], dtype: np.dtype[Any], request: Request, bar: ProgressBar
     ) -> None:
-        group = Group([system], [part], dtype, replace(request, callback=None), bar, centre=False)
+        group = Group([system], [part], dtype, replace(request, callback=None, keeper=None), bar, centre=False)
         data, start = group.columns[0].data, group.columns[0].start
         self.x_unit, self.residual_unit = group.x_unit, group.residual_unit
         self._terms, self._request = terms, request
         self._units = units = _Units(part, self.x_unit, dtype)
         self.pieces, box = _pieces(terms, units, system, dtype.kind == "f")
         self.model = Model(system, data, [piece for piece in self.pieces.values() if isinstance(piece, Lengths)], box)
-        monitor = Monitor(request.callback, bar, lambda x: request.present(units.outward(x)), 1.0, self.residual_unit)
+        keeping = request.keeper and Keeping(request.keeper, part.column, units.outward)
+        monitor = Monitor(
+            request.callback, bar, lambda x: request.present(units.outward(x)), 1.0, self.residual_unit, keeping
+        )
         monitor.limit = request.maxiter or default_maxiter(system)
         self.column = Column(system, data, start, monitor)
         self._solver: Solver | None = None
@@ -182,6 +185,10 @@ class Task:
     ) -> Outcome:
         """All but the λ, which the caller fills in."""
         point = self._method.point()
+        for piece, multiplier in zip(self.model.lengths, point.multipliers, strict=False):
+            if np.ndim(piece.thresholds):  # At a cusp, any pull is a subgradient.
+                moved = piece.magnitudes(self._method.image(piece)) > 0
+                piece.thresholds = np.where(moved, piece.thresholds, piece.magnitudes(multiplier))
         residual, optimality = self.model.optimality(point)
         return Outcome(
             self._request.present(self._units.outward(point.x)),
