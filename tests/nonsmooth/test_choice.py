@@ -133,3 +133,13 @@ def test_real_camera_shake(data):
 def aligned_psnr(x, photograph):
     shifts = (np.roll(x, (i, j), (0, 1)) for i in range(-5, 6) for j in range(-5, 6))
     return max(-10 * np.log10(np.mean((shifted - photograph["x"])[15:-15, 15:-15] ** 2)) for shifted in shifts)
+
+
+def test_a_real_scan_from_sixty_views_is_segmented_right(data):
+    filters, metrics = pytest.importorskip("skimage.filters"), pytest.importorskip("sklearn.metrics")
+    scan = scipy.io.loadmat(data / "ct/htc2022_ta_full.mat", simplify_cells=True)["CtDataFull"]
+    *_, reference = scipy.io.loadmat(data / "ct/htc2022_ta_full_recon_fbp_seg.mat").values()
+    lengths = {"source_distance": 410.66, "detector_distance": 143.08, "detector_spacing": 0.2, "pixel_size": 0.1483223}
+    beam = st.FanBeam((512, 512), degrees=scan["parameters"]["angles"][0:720:12], detectors=560, **lengths)
+    x = st.reconstruct(scan["sinogram"][0:720:12].astype(np.float32), beam, penalty="tv", bounds=(0, None)).x
+    assert metrics.matthews_corrcoef(reference.ravel() > 0, x.ravel() > filters.threshold_otsu(x)) >= 0.99

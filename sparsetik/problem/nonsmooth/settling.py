@@ -8,7 +8,7 @@ import numpy as np
 from ...backend.vectors import Array, combine, norm
 
 _SHORTEST, _GROWTH = 4, 0.15  # A window's steps, and their least share of all steps so far.
-_SLOWEST = 0.92  # From one window to the next, a move is taken to shrink at least to this share.
+_SLOWEST = 0.85  # From one window to the next, a move is taken to shrink at least to this share.
 
 
 class Settling:
