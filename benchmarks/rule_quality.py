@@ -4,9 +4,11 @@ import argparse
 import warnings
 
 import numpy as np
+import scipy.signal
 from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
+from sparsetik.rules.catalogue import RULES
 
 from .problems import rule_problems
 
@@ -17,7 +19,7 @@ def bare(matrix):
     return LinearOperator(matrix.shape, matrix.__matmul__, matrix.T.__matmul__, dtype=matrix.dtype)
 
 
-def error_ratios(rule, method, draws, seed, **sizes):
+def error_ratios(rule, method, draws, seed, correlation=0.0, **sizes):
     """Yield (ratio, family, description) for every problem, noise level and draw."""
     rng = np.random.default_rng(seed)
     for family, name, A, x in rule_problems(rng, **sizes):
@@ -26,10 +28,11 @@ def error_ratios(rule, method, draws, seed, **sizes):
         problem = st.Problem(bare(A))
         for level in np.repeat(NOISE_LEVELS, draws):
             noise = level * np.sqrt(np.mean((A @ x) ** 2))
-            b = A @ x + noise * rng.standard_normal(len(A))
+            white = rng.standard_normal(len(A))
+            b = A @ x + noise * scipy.signal.lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], white)
             best = np.linalg.norm(gains * (b @ u) @ vh - x, axis=1).min()
             with warnings.catch_warnings(action="ignore"):
-                result = problem.solve(b, rule, method=method, noise=noise if rule == "discrepancy" else None)
+                result = problem.solve(b, rule, method=method, noise=noise if RULES[rule].noise == "required" else None)
             yield np.linalg.norm(result.x - x) / best, family, f"{name}, {level:.1%} noise, {result.status.name}"
 
 
@@ -40,15 +43,16 @@ def _row(label, ratios):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rules", nargs="*", default=["auto", "gcv", "rgcv", "wgcv", "discrepancy"])
+    parser.add_argument("rules", nargs="*", default=list(RULES))
     parser.add_argument("--method", default="auto")
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--correlation", type=float, default=0.0, help="of the noise in neighbouring data")
     parser.add_argument("--details", action="store_true", help="show each family, and the worst runs")
     arguments = parser.parse_args()
     print("| Rule | Runs | Median | 90% | Worst | Runs above 2.5 |\n|---|---|---|---|---|---|")
     for rule in arguments.rules:
-        runs = list(error_ratios(rule, arguments.method, arguments.draws, arguments.seed))
+        runs = list(error_ratios(rule, arguments.method, arguments.draws, arguments.seed, arguments.correlation))
         print(_row(rule, [ratio for ratio, *_ in runs]))
         if arguments.details:
             for family in dict.fromkeys(run[1] for run in runs):

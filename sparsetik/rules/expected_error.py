@@ -12,6 +12,7 @@ import numpy as np
 from ..backend.vectors import Array
 from ..spectral.spectrum import Measure, Spectrum, filter_factors
 from .choice import Choice, Verdict, least, log_grid
+from .criteria import quasi_optimality
 
 _SLOPES = np.arange(2, 7.1, 0.5)
 _STEEPEST_IF_COARSE = 4
@@ -114,6 +115,16 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: flo
     return Choice(float(np.interp((1 + caution) * regrets[0], regrets, larger)), Verdict.FOUND, regret)
 
 
+def _clear_of_coloured_noise(choice: Choice, spectrum: Spectrum) -> Choice:
+    """Correlated noise passes for signal. It shows as a larger λ that fits nearly as well, with x far steadier."""
+    steadiest = quasi_optimality(spectrum, None)
+    if steadiest.verdict is not Verdict.FOUND or steadiest.lam <= choice.lam or steadiest.criterion is None:
+        return choice
+    both = np.array([choice.lam, steadiest.lam])
+    changes, residuals = steadiest.criterion(both), spectrum.residual(both)
+    return steadiest if changes[0] > 2 * changes[1] and residuals[1] < 2 * residuals[0] else choice
+
+
 def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0) -> Choice:
     """Choose λ for the error in x. `noise` is estimated unless it is given.
 
@@ -142,6 +153,8 @@ def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0
     choice = _least_regret(energies, fit, spectrum, caution)
     if choice.lam < 4 * low:
         return Choice(low, Verdict.NO_NOISE)
+    if noise is None and not spectrum.coarse:
+        choice = _clear_of_coloured_noise(choice, spectrum)
     # Only data below the knee show the noise; without any, the knee is an extrapolation.
     knee = fit.likeliest()[0]
     shown = noise is not None or counts.weights[counts.nodes < knee].sum() >= 1
