@@ -16,12 +16,14 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 
 STEPS, CT_STEPS = 30, 8
+SCANS = {"parallel": ((32, 256, 256), 256), "cone": ((64, 128, 128), 192)}  # The grid and the views.
 
 
 def _least_time(run, barrier, repeats=3):
@@ -94,10 +96,8 @@ def matrix_rows(folder):
     return matrix(folder, whole_x=True)
 
 
-def _ct_solve(kind, shape, views):
-    """The communicator, and a solve of a few steps on a noisy scan."""
-    from mpi4py.MPI import COMM_WORLD as comm
-
+def ct_solve(kind, shape, views, comm):
+    """A solve of a few steps on a noisy scan, which takes other options as keywords."""
     import sparsetik as st
 
     side = shape[-1]
@@ -109,37 +109,41 @@ def _ct_solve(kind, shape, views):
         distances = {"source_distance": 4 * side, "detector_distance": 0, "detector_spacing": 1}
         beam = st.ConeBeam(shape, degrees=2 * degrees, detectors=(shape[0], side * 3 // 2), **distances)
         beam = beam.replace(views=st.distributed.share(views, comm))
-    image = st.gallery.tomography(side).x.astype(np.float32).ravel()
-    scan = beam @ np.resize(image, beam.shape[1])
+    gains = 1 + 0.5 * np.sin(np.arange(shape[0]))[getattr(beam, "part", slice(None))]
+    scan = beam @ np.multiply.outer(gains, st.gallery.phantom(side)).astype(np.float32).ravel()
     scan += np.random.default_rng(comm.rank).standard_normal(scan.size, np.float32)
     options = {"gamma": gamma, "rtol": 1e-4, "maxiter": CT_STEPS, "comm": comm}
-    return comm, lambda: st.solve(beam, scan, views**0.5, **options).residual_norm
+    return partial(st.solve, beam, scan, views**0.5, **options)
 
 
-def parallel(_):
-    comm, run = _ct_solve("parallel", (32, 256, 256), 256)
-    return comm.rank, _least_time(run, comm.Barrier)
+def ct(kind):
+    from mpi4py.MPI import COMM_WORLD as comm
 
-
-def cone(_):
-    comm, run = _ct_solve("cone", (64, 128, 128), 192)
-    return comm.rank, _least_time(run, comm.Barrier)
+    run = ct_solve(kind, *SCANS[kind], comm)
+    return comm.rank, _least_time(lambda: run().residual_norm, comm.Barrier)
 
 
 def memory(_):
     """The most that a rank holds during a solve, beside its scan."""
-    comm, run = _ct_solve("parallel", (192, 96, 96), 96)
+    from mpi4py.MPI import COMM_WORLD as comm
+
+    run = ct_solve("parallel", (192, 96, 96), 96, comm)
     run()
     tracemalloc.start()
     run()
     return comm.rank, max(comm.allgather(tracemalloc.get_traced_memory()[1]))
 
 
-def _launch(worker, ranks, folder="", programs=Path(sys.executable).parent):
+def launch(ranks, *arguments, programs=Path(sys.executable).parent):
+    """What a module prints on one-thread ranks, as JSON."""
     launcher = shutil.which("mpiexec", path=programs) or "mpiexec"
-    command = [launcher, "-n", str(ranks), programs / "python", "-m", "benchmarks.clusters", "--worker", worker, folder]
+    command = [launcher, "-n", str(ranks), programs / "python", "-m", *arguments]
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     return json.loads(subprocess.run(command, env=os.environ | one_thread, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def _work(worker, ranks, subject="", **options):
+    return launch(ranks, "benchmarks.clusters", "--worker", worker, subject, **options)
 
 
 def _compare_on_matrix(pattern, petsc_folder):
@@ -150,13 +154,13 @@ def _compare_on_matrix(pattern, petsc_folder):
         for index, array in enumerate((A.data, A.indices, A.indptr, b, A.shape)):
             np.save(f"{folder}/{index}.npy", array)
         runs = {
-            "from_rows, 2 ranks": _launch("matrix", 2, folder),
-            "from_rows, 1 rank": _launch("matrix", 1, folder),
-            "comm=, 2 ranks": _launch("matrix_rows", 2, folder),
-            "pylops-mpi CGLS, 2 ranks": _launch("pylops_mpi", 2, folder),
+            "from_rows, 2 ranks": _work("matrix", 2, folder),
+            "from_rows, 1 rank": _work("matrix", 1, folder),
+            "comm=, 2 ranks": _work("matrix_rows", 2, folder),
+            "pylops-mpi CGLS, 2 ranks": _work("pylops_mpi", 2, folder),
         }
         if petsc_folder:
-            runs["PETSc LSQR, 2 ranks"] = _launch("petsc", 2, folder, petsc_folder / "bin")
+            runs["PETSc LSQR, 2 ranks"] = _work("petsc", 2, folder, programs=petsc_folder / "bin")
     _report(pattern, runs, STEPS)
 
 
@@ -180,11 +184,11 @@ def main():
         return
     for work in arguments.work:
         if work == "ct":
-            for kind in ("parallel", "cone"):
-                _report(kind, {"2 ranks": _launch(kind, 2), "1 rank": _launch(kind, 1)}, CT_STEPS)
+            for kind in SCANS:
+                _report(kind, {"2 ranks": _work("ct", 2, kind), "1 rank": _work("ct", 1, kind)}, CT_STEPS)
         elif work == "memory":
             for ranks in (1, 2, 3, 4):
-                print(f"memory, {ranks} ranks: {_launch('memory', ranks) / 1e6:.1f} MB a rank")
+                print(f"memory, {ranks} ranks: {_work('memory', ranks) / 1e6:.1f} MB a rank")
         else:
             _compare_on_matrix(work, arguments.petsc)
 

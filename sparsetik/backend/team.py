@@ -5,7 +5,7 @@ Every wait also watches for a signal from a rank that has failed, so an error on
 
 import os
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -17,11 +17,11 @@ from .sums import Pending
 from .vectors import Array, as_real
 
 _MESSAGE_BYTES = 2**30  # Longer arrays go in pieces, because older MPI libraries count in 32 bits.
-_MPI_MISSING = "comm= needs mpi4py and threadpoolctl; install them with: pip install mpi4py threadpoolctl"
+_MPI_MISSING = "MPI ranks need mpi4py and threadpoolctl; install them with: pip install mpi4py threadpoolctl"
 
 
-class _PeerFailedError(Exception):
-    pass
+class _PeerFailedError(BaseException):
+    """Not an `Exception`, so that a handler in a user's operator or callback cannot swallow it."""
 
 
 def _builtin_kind(error: BaseException) -> type[BaseException]:
@@ -55,6 +55,8 @@ class Team:
     Attributes
     ----------
     rank, size : int
+    on_node : int
+        How many ranks share this one's memory, itself included.
     reductions, messages, bytes_sent : int
         Running counts: rounds of global sums, point-to-point messages, and this rank's bytes in both.
     """
@@ -86,10 +88,16 @@ class Team:
             comm.Set_attr(key, cls(comm))
         return comm.Get_attr(key)
 
+    @classmethod
+    def world(cls) -> "Team":
+        """The team of all the job's ranks."""
+        return cls.of(_libraries()[0].COMM_WORLD)
+
     def _share_of_cores(self) -> int:
         node = self._control.Split_type(self._mpi.COMM_TYPE_SHARED)
         mine = threads.usable_cpus()
         sharers = sum(bool(mine & theirs) for theirs in node.allgather(mine))
+        self.on_node = node.Get_size()
         node.Free()
         # The same everywhere, because the number of threads sets the order of a sum.
         return min(self._control.allgather(max(len(mine) // sharers, 1)))
@@ -129,11 +137,15 @@ class Team:
         kind, message = reports[failed[0]]
         raise kind(f"on rank {failed[0]}: {message or kind.__name__}")
 
+    def heed(self) -> None:
+        """End the guarded work if another rank has failed. Long work that sends nothing should call this often."""
+        if self._guarded and self._control.Iprobe():
+            raise _PeerFailedError
+
     def _poll(self, requests: list[Any], *buffers: Any) -> None:
         try:
             while not self._mpi.Request.Testall(requests):
-                if self._guarded and self._control.Iprobe():
-                    raise _PeerFailedError
+                self.heed()
                 if hasattr(os, "sched_yield"):
                     os.sched_yield()  # With more ranks than cores, the rank that is awaited needs this one's.
         except BaseException:
@@ -194,6 +206,20 @@ class Team:
         self.messages += len(sends)
         self.bytes_sent += sum(array.nbytes for array in outgoing.values())
         self._poll(receives + sends, outgoing, incoming)
+
+    def deal(self, items: Iterable[Any]) -> Any:
+        """This rank's item, of any size. Only rank 0 reads `items`, which has one for each rank."""
+        length = np.zeros(1, np.int64)
+        if self.rank:
+            self.exchange({}, {0: length})
+            self.exchange({}, {0: (message := np.empty(length[0], np.uint8))})
+            return pickle.loads(message.data)
+        mine = next(items := iter(items))
+        for rank, item in enumerate(items, 1):
+            message = np.frombuffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL), np.uint8)
+            for part in (length + message.size, message):
+                self.exchange({rank: part}, {})
+        return mine
 
     def span(self, count: int) -> tuple[int, int]:
         """Where this rank's `count` entries start among all the ranks', and how many those are."""

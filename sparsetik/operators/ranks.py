@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..backend.sums import over, split_among
+from ..backend.sums import over, split_among, state
 from ..backend.team import Team
 from ..backend.vectors import Array, combine, dot, random_signs, safe_norm
 from .base import Alternation, InPlaceOperator, Operator, Product, Shape
@@ -188,3 +188,12 @@ class SplitOperator(_OnRanks):
     def magnitude(self) -> float:
         signs = random_signs(np.random.default_rng(0), self.shape[1], self.least_dtype, self.first_column)
         return math.hypot(*self.team.gather(safe_norm(self.forward(signs)))) / math.sqrt(self.whole_shape[1])
+
+
+def refuse_outside_solve(operator: Operator) -> None:
+    """Refuse split unknowns where sums would cover only this rank's."""
+    if isinstance(operator, SplitOperator) and state.splitting is None:
+        raise ValueError(
+            "an operator from sparsetik.distributed works only in solve, lsqr, lsmr, cgls, hybrid, Problem and "
+            "degrees_of_freedom"
+        )

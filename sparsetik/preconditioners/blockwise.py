@@ -26,8 +26,10 @@ class BlockwisePreconditioners:
     def named(self, name: str, lam: float) -> Built | None:
         if self._latest is None or self._latest[:2] != (name, lam):
             build = {"transform": self._transform, "diagonal": self._diagonal}.get(name)
+            if build is None:
+                raise ValueError(f'preconditioner={name!r} needs all of x on each rank; use "transform" or "diagonal"')
             self._latest = None
-            self._latest = name, lam, build and build(lam)
+            self._latest = name, lam, build(lam)
         return self._latest[2]
 
     def first(self, lam: float) -> Built | None:

@@ -37,6 +37,10 @@ class Ranks:
     def gather(self, item: Any) -> list[Any]:
         return [item] if self.team is None else self.team.gather(item)
 
+    def first(self, item: Any) -> Any:
+        """The first rank's `item`, for a choice that rounding or timing could make differ."""
+        return self.gather(item if self.speaks else None)[0]
+
     def any(self, flag: Any) -> bool:
         return bool(flag) if self.team is None else float(self.team.add_later(float(bool(flag)))) > 0
 

@@ -20,7 +20,7 @@ def agreed_edges(team: Team, length: int, part: slice | None, what: str) -> list
         raise TypeError(f"part must be a slice of consecutive {what}, such as slice(0, 10), not {part!r}")
     edges = [0]
     everyones = team.gather((length, range(length)[part]))
-    for rank, (theirs, span) in enumerate(everyones):
+    for rank, (theirs, _) in enumerate(everyones):
         if theirs != everyones[0][0]:
             raise ValueError(f"there are {everyones[0][0]} {what} on rank 0, but {theirs} on rank {rank}")
     for rank, (_, span) in enumerate(everyones):
