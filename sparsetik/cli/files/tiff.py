@@ -20,7 +20,7 @@ _OPACITY = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 def read_tiff(path: Path) -> Image:
     """Every full-size page of the file, as one array."""
-    with _damage_as_error(), tifffile.TiffFile(path) as file:
+    with damage_as_error(), tifffile.TiffFile(path) as file:
         parts = [part for part in file.series if not part.keyframe.is_reduced] or file.series
         shapes = dict.fromkeys(describe(part.shape) for part in parts)
         if len(shapes) != 1:
@@ -87,7 +87,7 @@ def _as_light(pixels: Array, page: Any) -> Array:
 
 
 @contextmanager
-def _damage_as_error() -> Iterator[None]:
+def damage_as_error() -> Iterator[None]:
     """tifffile only logs that a file is cut short, and returns the pages that it found."""
     damage: list[str] = []
 

@@ -109,9 +109,9 @@ def folder_frames(folder: Path, files: list[Path]) -> Frames:
 def _tiff_frames(path: Path, open_files: ExitStack) -> Frames:
     import tifffile
 
-    from ..files.tiff import _damage_as_error
+    from ..files.tiff import damage_as_error
 
-    with _damage_as_error():
+    with damage_as_error():
         file = open_files.enter_context(tifffile.TiffFile(path))
         series = [part for part in file.series if not part.keyframe.is_reduced]
         if len(series) == 1 and series[0].dataoffset is not None and not series[0].axes.endswith("S"):
