@@ -17,7 +17,7 @@ from .updates import Update
 
 _RELAXATION = 1.8
 _GENTLEST, _FIRST, _STIFFEST = 1e-8, 0.4, 1e6  # ρ, over the mean of the Hessian's diagonal.
-_LENGTHS_STIFFNESS, _WORTH_CHANGING = 0.55, 1.5
+_WORTH_CHANGING = 1.5
 _SAMPLE = 2**16  # Entries from which a split's travel is judged.
 
 
@@ -82,7 +82,7 @@ class Splitting(Method):
         """Move each ρ towards the one at which the split and its multiplier have equally far to go."""
         changed, scale = False, self.model.magnitude**2
         for split in self._splits:
-            ratio = split.travel_ratio() * (1.0 if split.piece is self.model.box else _LENGTHS_STIFFNESS)
+            ratio = split.travel_ratio() * (1.0 if split.piece is self.model.box else self._update.stiffness)
             rho = math.sqrt(split.rho * min(max(ratio, split.rho / 100), 100 * split.rho))
             rho = min(max(rho, _GENTLEST * scale), _STIFFEST * scale)
             if not 1 / _WORTH_CHANGING < rho / split.rho < _WORTH_CHANGING:

@@ -42,6 +42,8 @@ class Update(ABC):
     """Holds x, which it moves in place."""
 
     label = ""
+    #: The factor on the balanced ρ of a sum of lengths that measures best with this update.
+    stiffness = 1.2
 
     def __init__(self, model: Model, x: Array) -> None:
         self.model, self.x = model, x
@@ -74,7 +76,7 @@ class TorusUpdate(Update):
     The blurred image is split off too. What is left is diagonal on the torus, so a step is exact, in four FFTs.
     """
 
-    label = " with Fourier solves"
+    label, stiffness = " with Fourier solves", 0.55
 
     def __init__(self, model: Model, x: Array, embedding: Embedding) -> None:
         super().__init__(model, x)
