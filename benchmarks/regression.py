@@ -9,28 +9,30 @@ import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from itertools import product
 
 import numpy as np
 import scipy.sparse
 import sklearn.kernel_ridge
 import sklearn.linear_model
+from joblib.externals.loky import get_reusable_executor
 from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
 
 from sparsetik.estimators import KernelRidge, Ridge
 
 WHO = ("sparsetik", "peer")
-TEST_ROWS = 5000
 
 
 class _Fit:
     """Subclasses give `samples` and `estimator` for their parameters, of which `who` is the last."""
 
-    timeout = 600
+    timeout, test_rows = 600, 5000
 
     def setup(self, *parameters):
         X, y = self.samples(np.random.default_rng(0), *parameters[:-1])
-        self.train, self.test = (X[TEST_ROWS:], y[TEST_ROWS:]), (X[:TEST_ROWS], y[:TEST_ROWS])
+        self.train, self.test = ((X[rows], y[rows]) for rows in (slice(self.test_rows, None), slice(self.test_rows)))
         self.model = self.estimator(*parameters)
 
     def error(self):
@@ -46,10 +48,11 @@ class SparseRidge(_Fit):
 
     params = (("200000x50000", "20000x5000", "50000x200000"), ("even", "zipf"), WHO)
     param_names = ("shape", "columns", "who")
+    test_rows = 200_000  # Fits this alike differ by less than a small test set's own scatter.
 
     def samples(self, rng, shape, columns):
         rows, size = _sizes(shape)
-        rows, odds = rows + TEST_ROWS, 1 / (10 + np.arange(size)) ** (columns == "zipf")
+        rows, odds = rows + self.test_rows, 1 / (10 + np.arange(size)) ** (columns == "zipf")
         indices = rng.choice(size, 20 * rows, p=odds / odds.sum()).astype(np.int32)
         starts = np.arange(0, indices.size + 1, 20, dtype=np.int32)
         X = scipy.sparse.csr_array((rng.random(indices.size), indices, starts), (rows, size))
@@ -72,7 +75,7 @@ class DenseRidge(_Fit):
 
     def samples(self, rng, shape, alphas):
         rows, features, targets = _sizes(shape)
-        X = rng.standard_normal((rows + TEST_ROWS, features))
+        X = rng.standard_normal((rows + self.test_rows, features))
         X[:, 1:] += 0.9 * X[:, :-1]
         noise = rng.standard_normal((len(X), targets))
         return X, np.squeeze(X @ rng.standard_normal((features, targets)) / np.sqrt(features) + noise)
@@ -88,12 +91,12 @@ class DenseRidge(_Fit):
 class GaussianKernelRidge(_Fit):
     """Standardised features and gamma = 1 / features. The peer is given alpha = 0.1 when ours is "auto"."""
 
-    params = (("20000x10", "20000x3", "20000x50", "5000x10", "1000x10"), (0.1, 0.001, "auto"), WHO)
+    params = (("20000x10", "20000x3", "20000x50", "14000x10", "5000x10", "1000x10"), (0.1, 0.001, "auto"), WHO)
     param_names = ("shape", "alpha", "who")
 
     def samples(self, rng, shape, alpha):
         rows, features = _sizes(shape)
-        X = rng.standard_normal((rows + TEST_ROWS, features))
+        X = rng.standard_normal((rows + self.test_rows, features))
         signal = np.sin(X @ rng.standard_normal((features, 4)) / np.sqrt(features)).sum(axis=1)
         return X, signal + 0.3 * rng.standard_normal(len(X))
 
@@ -103,18 +106,21 @@ class GaussianKernelRidge(_Fit):
             return sklearn.kernel_ridge.KernelRidge(0.1 if alpha == "auto" else alpha, kernel="rbf", gamma=gamma)
         return KernelRidge(alpha, gamma=gamma)
 
-    def time_fit(self, *parameters):
-        self.model.fit(*self.train)
+    def time_fit(self, shape, alpha, who):
+        # With threaded OpenBLAS the peer's process dies at 20,000 samples.
+        with threadpool_limits(1, "blas") if who == "peer" and len(self.train[1]) > 15000 else nullcontext():
+            self.model.fit(*self.train)
 
 
 def _measure(suite, parameters):
-    """Seconds (the least of the fits in about one), the process's peak megabytes, and the test error."""
+    """Seconds (the least of a few fits, if they are quick), the process's peak megabytes, and the test error."""
     runner, times = suite(), []
     runner.setup(*parameters)
-    while sum(times) < 1:
+    while sum(times) < 1 or (len(times) < 3 and sum(times) < 3):
         start = time.perf_counter()
-        runner.time_fit()
+        runner.time_fit(*parameters)
         times.append(time.perf_counter() - start)
+    get_reusable_executor().shutdown()  # Idle workers of the grid search would keep this process alive.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return min(times), peak, runner.error()
 
@@ -127,7 +133,7 @@ def main(pattern=""):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
                     ours, peers = (pool.submit(_measure, suite, (*values, who)).result() for who in WHO)
                 cells = f"{ours[0]:.3g} | {peers[0]:.3g} | {peers[0] / ours[0]:.1f}× | {ours[1]:.0f} | {peers[1]:.0f}"
-                print(f"| {label} | {cells} | {ours[2]:.5g} | {peers[2]:.5g} |", flush=True)
+                print(f"| {label} | {cells} | {ours[2]:.6g} | {peers[2]:.6g} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -61,9 +61,9 @@ def one_column(problem: Problem, b: Any, request: inputs.Request, prior: Any = N
     dtype, data = problem.dtype(b, prior, x0), one_vector("b", b, problem.A.range_shape, scalar=False)
     system = problem.system(None, missing_data(b))
     check_data(data, system.roots)
-    vectors = (finite_vector(*named, problem.A.domain_shape, dtype) for named in (("prior", prior), ("x0", x0)))
+    centre, start = (finite_vector(*named, problem.A.domain_shape, dtype) for named in (("prior", prior), ("x0", x0)))
     with closing(ProgressBar(request.progress, request.rtol)) as bar:
-        yield Group([system], [Part(data, *vectors)], dtype, request, bar, centre=False)
+        yield Group([system], [Part(data, prior=centre, x0=start)], dtype, request, bar, centre=False)
 
 
 def result_of(group: Group, lam: float, solution: Solution, verdict: Verdict = Verdict.FOUND) -> Result:

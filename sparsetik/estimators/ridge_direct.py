@@ -15,7 +15,7 @@ class RidgePath:
     """Only the singular vectors of the design's short side are held, so a sparse design stays sparse."""
 
     def __init__(self, design: Design, means: Array, samples: Samples) -> None:
-        self._design, self._targets = design, samples.targets
+        self._design, self._samples, self._targets = design, samples, samples.targets
         self._is_tall, eps = design.shape[0] > design.shape[1], float(np.finfo(samples.X.dtype).eps)
         if self._is_tall:
             values, self._vectors = gram_svd(design, means * np.sqrt(samples.weights.sum()), eps)
@@ -28,10 +28,13 @@ class RidgePath:
         for _ in range(1 + self._refines):
             coefficients += self._project(outside)
             outside = self._targets - self._rows(slice(None), coefficients)
-        fixed = samples.level**2
-        self.smoother = Smoother(
-            values, self._rows, coefficients, outside, fixed, samples.shares, samples.count, 1e-5 * least
-        )
+        self._coefficients, self._outside, self._floor = coefficients, outside, 1e-5 * least
+
+    @property
+    def smoother(self) -> Smoother:
+        samples = self._samples
+        fit = self._values, self._rows, self._coefficients, self._outside
+        return Smoother(*fit, samples.level**2, samples.shares, samples.count, self._floor)
 
     def _project(self, block: Array) -> Array:
         """Uᵀ block."""
@@ -44,10 +47,14 @@ class RidgePath:
 
     def solve(self, alphas: Array) -> Array:
         """The coefficients, with a column for each target."""
-        values, coefficients = self._values[:, None], self.smoother.coefficients
+        values, coefficients = self._values[:, None], self._coefficients
         gains = 1 / (values**2 + alphas)
         if self._is_tall:
-            return self._vectors @ (values * gains * coefficients)
+            weights = self._vectors @ (values * gains * coefficients)
+            if self._refines:
+                gradient = self._design.transposed_times(self._targets - self._design.times(weights)) - alphas * weights
+                weights += self._vectors @ (gains * (self._vectors.T @ gradient))
+            return weights
         dual = gains * coefficients
         weights = self._design.transposed_times(self._vectors @ dual)
         # A feature in large units gets its small weight as a difference of large terms, which refinement mends.

@@ -199,6 +199,14 @@ def test_the_plug_ins_target_has_less_risk_than_least_squares(size, rng):
     assert np.mean(plain - ridge) > 3 * np.std(plain - ridge) / np.sqrt(4000)
 
 
+def test_the_plug_in_itself_can_have_more_risk_than_least_squares(rng):
+    X = np.ones((30, 1))
+    mean = 3 / np.sqrt(30)
+    targets = mean + draw(rng, (30, 10000))
+    ridge, plain = ((Ridge(alpha, fit_intercept=False).fit(X, targets).coef_ - mean) ** 2 for alpha in ("plugin", 0.0))
+    assert np.mean(ridge - plain) > 3 * np.std(ridge - plain) / 100
+
+
 @pytest.mark.parametrize("container", CONTAINERS[:2])
 @pytest.mark.parametrize("alpha", [2.0, "auto"])
 def test_positive_coefficients_match_nnls(container, alpha, rng):
