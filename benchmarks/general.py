@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 from functools import lru_cache, partial
 
 import numpy as np
@@ -29,7 +30,7 @@ def field_from_points(size, share=0.001):
 class Field(Accurate):
     """To an error of 1e-5, with all set-up inside the time."""
 
-    params = ((512, 1024), ("lsqr", "spsolve"), WHO)
+    params = ((512, 1024), ("lsqr", "spsolve", "spsolve, symmetric ordering"), WHO)
     param_names = ("size", "peer", "who")
     lam = 0.1
 
@@ -44,8 +45,9 @@ class Field(Accurate):
         A, b, gamma = self.A, self.b, self.gamma
         if who == "sparsetik":
             self.x = st.solve(A, b, self.lam, gamma=gamma, rtol=1e-5).x
-        elif peer == "spsolve":
-            self.x = spsolve((A.T @ A + self.lam**2 * (gamma.T @ gamma)).tocsc(), A.T @ b, "MMD_AT_PLUS_A")
+        elif peer != "lsqr":
+            ordering = "COLAMD" if peer == "spsolve" else "MMD_AT_PLUS_A"
+            self.x = spsolve((A.T @ A + self.lam**2 * (gamma.T @ gamma)).tocsc(), A.T @ b, ordering)
         else:
             stack, data = scipy.sparse.vstack([A, self.lam * gamma], "csr"), np.r_[b, np.zeros(gamma.shape[0])]
             self.x = lsqr(stack, data, atol=0, btol=0, conlim=0, iter_lim=self.limit)[0]
@@ -89,7 +91,8 @@ class MethodChoice:
     def setup(self, problem, gamma, who):
         example = _EXAMPLES[problem]()
         A, b, gamma = example.A, example.data(0.01), st.Gradient(example.x.shape) if gamma == "gradient" else None
-        self.solve = partial(st.solve, A, b, st.solve(A, b, gamma=gamma).lam, gamma=gamma)
+        with warnings.catch_warnings(action="ignore"):
+            self.solve = partial(st.solve, A, b, st.solve(A, b, gamma=gamma).lam, gamma=gamma)
         if who == "peer":
             self.solve = self._quickest(example.x.size)
 

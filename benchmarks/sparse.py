@@ -33,11 +33,11 @@ def _large_matrix(pattern, layout, rows=2_000_000, columns=1_000_000, per_row=10
 
 
 class LsqrStep:
-    """A call of 20 steps on 2M × 1M with 20M entries. Our checks and set-up are inside the time."""
+    """A call of 40 steps on 2M × 1M with 20M entries. Our checks and set-up are inside the time."""
 
     params = (("banded", "scattered"), ("csr", "csc"), WHO)
     param_names = ("pattern", "layout", "who")
-    steps = 20
+    steps = 40
 
     def setup(self, pattern, layout, who):
         self.A, self.b = _large_matrix(pattern, layout)

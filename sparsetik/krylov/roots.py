@@ -29,7 +29,8 @@ def _lanczos(operator: Operator, start: Array) -> Iterator[tuple[Array, float, f
 
 def power_times(operator: Operator, power: float, start: Array, rtol: float = 1e-2) -> Array:
     """``operator ** power @ start``. The process runs twice, so that no basis is stored."""
-    process, entries, weights = _lanczos(operator, start), [], np.zeros(0)
+    process, weights = _lanczos(operator, start), np.zeros(0)
+    entries: list[tuple[float, float]] = []
     while len(entries) < _MOST_STEPS:
         entries += [entry[1:] for entry in islice(process, 4 + len(entries) // 2)]
         diagonal, couplings = np.transpose(entries)

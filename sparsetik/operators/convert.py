@@ -9,12 +9,14 @@ import scipy.sparse
 from .base import Operator, check_finite
 from .dense import DenseMatrix
 from .foreign import ForeignOperator
+from .ranks import refuse_outside_solve
 from .sparse import SparseMatrix
 
 
 def as_operator(matrix: Any, name: str, *, check_adjoint: bool = False) -> Operator:
     """Wrap an array, a sparse matrix or a linear operator, and refuse one that is empty or not finite."""
     if isinstance(matrix, Operator):
+        refuse_outside_solve(matrix)
         return matrix
     if hasattr(matrix, "matvec"):
         _check_shape(name, tuple(matrix.shape))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Real
 
 import numpy as np
 import scipy.fft
@@ -64,7 +63,7 @@ class Matern(_Hermitian):
     ) -> None:
         shape = checked_shape(shape)
         super().__init__(shape, shape)
-        if not (isinstance(nu, Real) and nu > 0 and isinstance(std, Real) and 0 < float(std) < math.inf):
+        if not (nu > 0 and 0 < std < math.inf):
             raise ValueError(f"nu and std must be positive numbers, not {nu!r} and {std!r}")
         if 50 < nu < math.inf:
             raise ValueError(

@@ -36,6 +36,8 @@ def _sweep(
     """
     total = 0.0
     offset, ahead, last = np.uint64(shift), np.uint64(_AHEAD), np.uint64(columns.size - 1)
+    # A step that the compiler cannot see stops it unrolling, which mispredicts more on short, uneven rows.
+    one = np.uint64(starts.size - y.size)
     for row in range(y.size):
         start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
         value = sums.dtype.type(0)
@@ -45,8 +47,10 @@ def _sweep(
                     prefetch(x, columns[min(entry + ahead, last)])
                     value += values[entry] * sums.dtype.type(x[columns[entry]])
             else:
-                for entry in range(start, stop):
-                    value += values[entry] * sums.dtype.type(x[columns[entry]])
+                at = start
+                while at < stop:
+                    value += values[at] * sums.dtype.type(x[columns[at]])
+                    at += one
             value *= scale
             if keep != 0:
                 value += keep * y[row]
@@ -59,8 +63,10 @@ def _sweep(
                     prefetch(sums, columns[min(entry + ahead, last)] - offset)
                     sums[columns[entry] - offset] += values[entry].conjugate() * value
             else:
-                for entry in range(start, stop):
-                    sums[columns[entry] - offset] += values[entry].conjugate() * value
+                at = start
+                while at < stop:
+                    sums[columns[at] - offset] += values[at].conjugate() * value
+                    at += one
     return total
 
 

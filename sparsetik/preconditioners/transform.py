@@ -1,5 +1,7 @@
 """Preconditioners from a transform in which AᴴA + λ²ΓᴴΓ is nearly diagonal."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -99,5 +101,5 @@ def transform_preconditioner(A: Operator, gamma: Operator, lam: float) -> Transf
     if embedding and exact and transform.shape != A.range_shape:
         return FramePreconditioner(embedding, A.domain_shape, A.range_shape, lam**2 * penalty)
     power = A.gram_symbol(transform)
-    dtype = np.float32 if 1e-12 < lam < 1e12 else np.float64  # The symbol is only approximate, and may be large.
+    dtype: Any = np.float32 if 1e-12 < lam < 1e12 else np.float64  # The symbol is only approximate, and may be large.
     return None if power is None else TransformPreconditioner(transform, power, lam**2 * penalty.astype(dtype), dtype)

@@ -39,7 +39,7 @@ class Influence:
         count = min(max(200_000 // system.count, 2), 16)
         probes, iteration = system.probes(self._dtype), Iteration(system, lam, "auto", "auto")
         self.probes = np.array([probes[index] for index in range(count)]) / self._dtype.type(count**0.5)
-        starts = list(self.solutions) or [None] * count
+        starts: list[Any] = list(self.solutions) or [None] * count
         runs = (iteration.steps(z, _PROBE_RTOL, x, trusted=True) for z, x in zip(self.probes, starts, strict=True))
         self.solutions = np.array([last_step(run, default_maxiter(system)).x for run in runs], self._dtype)
 

@@ -61,7 +61,7 @@ class ProgressBar:
     def __init__(self, wanted: bool | None, rtol: float) -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         delay = 0 if wanted else _QUIET_SECONDS if wanted is None and watched else math.inf
-        self._due = time.monotonic() + delay
+        self._due, self.may_show = time.monotonic() + delay, delay < math.inf
         self._digits = max(-math.log10(max(rtol, 1e-16)), 1.0)
         self._bar: Any = None
         self._steps = 0
@@ -117,7 +117,8 @@ class Monitor:
         """Note a step, and return whether it must be the last."""
         row = lam * self._lam_unit, objective * self._objective_unit, error
         self._rows.append(row)
-        self._bar.show(row[0], error)
+        if self._bar.may_show:
+            self._bar.show(row[0], error)
         if len(self._rows) >= self.limit:
             self.halt = Status.MAXITER
         if self._callback is not None and not (self._keeping and self._keeping.keeper.replaying):

@@ -120,7 +120,7 @@ def resolved_terms(
                 raise ValueError(f"a Term's gamma has shape {operator.shape}, but A has {math.prod(shape)} columns")
         else:
             operator = Identity(shape) if gamma is None or (implied and kind not in ("l2", "tv")) else gamma
-        if kind == "tv" and not isinstance(operator, Gradient):
+        if kind == "tv" and not isinstance(getattr(operator, "whole", operator), Gradient):
             raise ValueError("total variation needs gamma=sparsetik.Gradient(shape), which says how x is laid out")
         return Penalty(operator, None if isinstance(lam, str | Rule) else float(lam), kind)
 

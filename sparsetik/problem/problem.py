@@ -12,7 +12,7 @@ import scipy.sparse
 
 from ..backend.memory import writing_in
 from ..backend.vectors import Array, working_dtype
-from ..operators.base import Operator, check_finite
+from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.differences import Gradient
 from ..operators.warn import warn
@@ -21,7 +21,8 @@ from . import inputs
 from .group import Part, solve_quadratic
 from .inputs import Request
 from .monitor import Iterate, ProgressBar
-from .penalties import Penalty, bound_columns, check_grid, checked_gamma, resolved_terms
+from .parts import checked_parts
+from .penalties import Penalty, check_grid, checked_gamma, resolved_terms
 from .ranks import Ranks
 from .result import Outcome, Result, worst
 from .search import TraceSample
@@ -30,7 +31,6 @@ from .terms import solve_terms
 
 if TYPE_CHECKING:
     from .posterior import Posterior
-    from .resuming import Keeper
 
 
 class Problem:
@@ -234,39 +234,7 @@ class Problem:
 
     def parts(self, b: Any, request: Request, prior: Any, x0: Any, dtype: np.dtype[Any]) -> list[Part]:
         """The user's arrays, checked, one column at a time."""
-        values = inputs.numeric("b", b)
-        data = inputs.as_columns("b", values, self.A.range_shape, scalar=False)
-        count = data.shape[1]
-        missing = np.ma.getmaskarray(b).reshape(data.shape) if np.ma.is_masked(b) else None
-        priors, starts = (
-            inputs.finite_columns(*given, self.A.domain_shape) for given in (("prior", prior), ("x0", x0))
-        )
-        box = bound_columns(request.bounds, self.A.domain_shape)
-        named = ("weights", self._weights), ("prior", priors), ("x0", starts), ("bounds", box[0]), ("bounds", box[1])
-        for name, columns in named:
-            if columns is not None and columns.shape[1] not in (1, count):
-                hint = "; pass a full precision as aslinearoperator(P)" if columns.shape == (len(data),) * 2 else ""
-                raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}{hint}")
-        self._check_data(values, data, missing)
-        if self.ranks.team is not None:
-            self.ranks.agree_on(request, count, prior=priors, x0=starts, bounds=box[0])
-
-        def pick(columns: Array | None, index: int) -> Array | None:
-            return None if columns is None else np.ascontiguousarray(columns[:, index % columns.shape[1]], dtype)
-
-        def part(index: int) -> Part:
-            lower, upper = (None if side is None else side[:, index % side.shape[1]] for side in box)
-            return Part(
-                data[:, index],
-                pick(priors, index),
-                pick(starts, index),
-                lower,
-                upper,
-                None if missing is None else missing[:, index],
-                index,
-            )
-
-        return [part(index) for index in range(count)]
+        return checked_parts(self.A, self._weights, self.ranks, b, request, prior, x0, dtype)
 
     def solve_each(
         self, b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool = False, only: range | None = None
@@ -290,7 +258,10 @@ class Problem:
         if request.checkpoint is None:
             with writing_in(None):  # This solve may be running inside an operator of one that has a checkpoint.
                 return groups(request, {})
-        keeper = self._keeper(request, parts, terms, quadratic, dtype)
+        from .resuming import keeper_for
+
+        operators = {"A": self.A, "the precision": self._precision, "the covariance": self._covariance}
+        keeper = keeper_for(request, parts, terms, operators, self._weights, self._seed, self.ranks, dtype)
         return keeper.run(partial(groups, replace(request, keeper=keeper, checkpoint=None)))
 
     def _solve_groups(
@@ -321,49 +292,6 @@ class Problem:
 
                     outcomes += solve_nonsmooth(systems, group, terms, dtype, request, bar, samples)
         return outcomes
-
-    def _keeper(
-        self, request: Request, parts: list[Part], terms: list[Penalty], quadratic: bool, dtype: np.dtype[Any]
-    ) -> "Keeper":
-        from .resuming import Keeper, checksum, signature
-
-        rule = request.lam if isinstance(request.lam, Rule) else None
-        identity = {
-            "the shape of A": list(self.A.shape),
-            "the type": dtype.name,
-            "b": [checksum(part.b, part.missing) for part in parts],
-            "weights": checksum(self._weights),
-            "prior": [checksum(part.prior) for part in parts],
-            "bounds": [checksum(part.lower, part.upper) for part in parts],
-            "lam": [rule.name if rule else None, *(term.lam for term in terms)],
-            "penalty": [term.kind for term in terms],
-            "noise": request.noise,
-        }
-        given = {"A": self.A, "the precision": self._precision, "the covariance": self._covariance}
-        given |= {f"the Γ of term {index}": term.gamma for index, term in enumerate(terms)}
-        operators = {name: signature(operator, dtype) for name, operator in given.items() if operator is not None}
-        # A rule that reads residual vectors, and a nonsmooth solve, cannot be followed by their scalars alone.
-        preconditioner = "given" if isinstance(request.preconditioner, Operator) else request.preconditioner
-        route = request.method, preconditioner, request.rtol, self._seed, [checksum(part.x0) for part in parts]
-        exact = quadratic and not (rule and rule.needs_residuals)
-        assert request.checkpoint is not None
-        return Keeper(
-            request.checkpoint,
-            self.ranks,
-            identity,
-            operators,
-            str(route) if exact else None,
-            float(np.finfo(dtype).eps),
-        )
-
-    def _check_data(self, values: Array, data: Array, missing: Array | None) -> None:
-        if np.isfinite(data).all():
-            return
-        left_out = np.zeros(data.shape, bool) if missing is None else missing
-        if self._weights is not None:
-            left_out = left_out | (self._weights == 0)
-        kept = np.where(left_out.reshape(values.shape), 0, values)
-        check_finite("b", kept, "; to leave a datum out, give it weight 0 or mask it")
 
 
 def _check_for_covariance(request: Request) -> None:

@@ -17,8 +17,11 @@ from ..backend.sums import Lagging
 from ..backend.vectors import Array, random_signs
 from ..operators.base import Operator
 from ..operators.warn import warn
+from ..rules.catalogue import Rule
 from ..storage.checkpoint import CheckpointFiles
-from .inputs import Checkpoint
+from .group import Part
+from .inputs import Checkpoint, Request
+from .penalties import Penalty
 from .ranks import Ranks
 
 Answer = TypeVar("Answer")
@@ -175,3 +178,43 @@ class Keeper:
         if failure := self._files.write(self._about | progress):
             warn(f"the checkpoint could not be written, so the last good one stays: {failure}", CheckpointWarning)
         self._due = time.monotonic() + self._seconds
+
+
+def keeper_for(
+    request: Request,
+    parts: list[Part],
+    terms: list[Penalty],
+    given: dict[str, Any],
+    weights: Array | None,
+    seed: int,
+    ranks: Ranks,
+    dtype: np.dtype[Any],
+) -> Keeper:
+    """The keeper of a request's checkpoint. `given` names the problem's operators, apart from the terms'."""
+    rule = request.lam if isinstance(request.lam, Rule) else None
+    identity = {
+        "the shape of A": list(given["A"].shape),
+        "the type": dtype.name,
+        "b": [checksum(part.b, part.missing) for part in parts],
+        "weights": checksum(weights),
+        "prior": [checksum(part.prior) for part in parts],
+        "bounds": [checksum(part.lower, part.upper) for part in parts],
+        "lam": [rule.name if rule else None, *(term.lam for term in terms)],
+        "penalty": [term.kind for term in terms],
+        "noise": request.noise,
+    }
+    given = given | {f"the Γ of term {index}": term.gamma for index, term in enumerate(terms)}
+    operators = {name: signature(operator, dtype) for name, operator in given.items() if operator is not None}
+    # A rule that reads residual vectors, and a nonsmooth solve, cannot be followed by their scalars alone.
+    preconditioner = "given" if isinstance(request.preconditioner, Operator) else request.preconditioner
+    route = request.method, preconditioner, request.rtol, seed, [checksum(part.x0) for part in parts]
+    exact = request.bounds is None and all(term.kind == "l2" for term in terms) and not (rule and rule.needs_residuals)
+    assert request.checkpoint is not None
+    return Keeper(
+        request.checkpoint,
+        ranks,
+        identity,
+        operators,
+        str(route) if exact else None,
+        float(np.finfo(dtype).eps),
+    )

@@ -13,7 +13,7 @@ from ..operators.base import Operator
 from ..operators.composed import Identity, Multiple
 from ..operators.foreign import ForeignOperator
 from ..operators.metric import Metric, hermitian_root
-from ..operators.ranks import SplitOperator
+from ..operators.ranks import SplitOperator, refuse_outside_solve
 from ..operators.sparse import SparseMatrix
 from ..preconditioners.blockwise import BlockwisePreconditioners
 from ..preconditioners.selection import Preconditioners
@@ -54,6 +54,7 @@ class System:
         ranks: Ranks | None = None,
     ) -> None:
         self.unweighted, self._eps, self.seed, self.ranks = A, eps, seed, ranks or Ranks()
+        refuse_outside_solve(A)
         self.whole_shape = A.whole_shape
         #: Whether products in double precision are more accurate, even if the operators' type is single.
         given = getattr(A, "local", A), gamma, weights, covariance
@@ -86,7 +87,7 @@ class System:
         if self.count == 0:
             raise ValueError("no data are left: every datum is masked or has weight 0")
         self._weight_unit = like._weight_unit if like else heaviest
-        if not self.ranks.any((weights != self._weight_unit).any()):
+        if not self.ranks.any(np.any(weights != self._weight_unit)):
             return A
         self._typical_root = math.sqrt(total / self._weight_unit / A.whole_shape[0])
         precision = np.float32 if weights.dtype in (np.float32, bool) else np.float64

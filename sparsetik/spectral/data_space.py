@@ -19,7 +19,7 @@ class DataSpaceForm:
             raise ValueError("prior_covariance must be positive semidefinite")
         kept = squares > 4 * np.finfo(float).eps * squares[-1]
         self._squares, self._vectors = squares[kept], vectors[:, kept]
-        nodes, self._outside = np.sqrt(self._squares), count - np.count_nonzero(kept)
+        nodes, self._outside = np.sqrt(self._squares), count - int(kept.sum())
         self.counts = Measure(nodes, np.ones(nodes.size)).with_node(0, self._outside)
         self.floor, self.condition = 1e-7 * self.counts.greatest(), np.inf
 

@@ -20,7 +20,8 @@ class CheckpointFiles:
 
     def __init__(self, path: str | os.PathLike[str], team: Team | None) -> None:
         self.path, self._team = Path(path), team
-        self._rank, self._size = (team.rank, team.size) if team else (0, 1)
+        self._rank: int = team.rank if team else 0
+        self._size: int = team.size if team else 1
         self._generation = 0
 
     def _gather(self, item: Any) -> list[Any]:
