@@ -24,8 +24,10 @@ _EDGE_THRESHOLD = 0.65  # In units of the noise's pull.
 # An error in A grows with the signal, so it counts where the guide's λ, the ratio of noise to signal, is small.
 _CAUTION, _CAUTION_BELOW = 1.8, 0.1
 _EXPOSED = 1.5  # A residual this many times the supposed noise shows that A is wrong.
-_SPARSE_THRESHOLD, _LEAST_SPARSE_THRESHOLD = 0.8, 0.3
-_MOST_ROUNDS, _SETTLED, _STEEPEST_FALL = 40, 0.05, 0.3
+_SPARSE_THRESHOLD, _LEAST_SPARSE_THRESHOLD = 0.7, 0.3
+_MOST_ROUNDS, _SETTLED, _STEEPEST_FALL = 150, 0.02, 0.3
+_HIDDEN = 3.0  # The size that noise can give to an entry of x, over the amount by which ℓ1 shrinks it.
+_PATIENCE = 30  # After so many rounds, the first step back up ends the search.
 _DEEPEST = 1e-5  # The least residual that the search for a sparse x follows, relative to the data.
 
 
@@ -144,11 +146,13 @@ def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
         lams[index] = math.sqrt(2 * threshold)
         spread = _spread(job, lams, _ROUGH * min(max(spread / first, 1e-4), 0.3))
         share = sum(task.nonzeros(index) for task in tasks) / job.unknowns
-        if attempt > _MOST_ROUNDS // 2 and wanted > threshold:
+        if attempt > _PATIENCE and wanted > threshold:
             status = Status.CONVERGED
             break
     left = max(1 - share * job.unknowns / job.count, 1 / job.count)
-    return Strength(math.sqrt(2 * threshold), threshold / column**2, status, noise or spread / math.sqrt(left))
+    # The more of the data ℓ1 has fitted, the further its residual is below the noise.
+    hidden = _HIDDEN * threshold / column**2 / max(left, 0.4) ** 3
+    return Strength(math.sqrt(2 * threshold), hidden, status, noise or spread / math.sqrt(left))
 
 
 def default_lams(job: Job) -> tuple[list[float], Status, float | None]:
