@@ -7,7 +7,7 @@ import numpy as np
 
 from ...backend.vectors import Array
 from ...storage.atomic import atomic_write
-from .containers import read_hdf5, read_mat, read_npz
+from .containers import read_hdf5, read_mat, read_npy, read_npz
 from .market import OPENERS, read_market
 from .paths import check_size, describe, reading, split_source, suffix
 from .tables import read_table
@@ -85,4 +85,4 @@ def _write(file: BinaryIO, kind: str, values: Array) -> None:
 
 def _read_npy(path: Path) -> Array:
     with path.open("rb") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
+        return read_npy(file, path.stat().st_size)

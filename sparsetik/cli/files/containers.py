@@ -1,19 +1,41 @@
 """Files that hold several named arrays: NumPy archives, MATLAB files and HDF5."""
 
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from .paths import check_size
+from .paths import check_size, describe
+
+# Beyond this size, an HDF5 dataset that was never written is not taken to mean its fill value.
+_MOST_UNWRITTEN = 2**24
+
+
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the type. `file` is left at the first value."""
+    formats = np.lib.format
+    return (formats.read_array_header_1_0 if formats.read_magic(file)[0] == 1 else formats.read_array_header_2_0)(file)
+
+
+def read_npy(file: IO[bytes], length: int) -> Any:
+    """The array that `numpy.save` wrote in `length` bytes."""
+    shape, _, dtype = npy_header(file)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > length - file.tell():
+        raise ValueError(f"it is cut short: it claims {describe(shape)} values, but has only {length:,} bytes")
+    check_size(shape)
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def read_npz(path: Path, name: str | None) -> Any:
     """One array of `numpy.savez`, or the matrix of `scipy.sparse.save_npz`."""
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         if name is not None or not {"format", "shape", "data"} <= set(archive):
-            return archive[_choose(path, name, archive)]
+            member = archive.zip.infolist()[archive.files.index(_choose(path, name, archive))]
+            with archive.zip.open(member) as content:
+                return read_npy(content, member.file_size)
     from scipy.sparse import load_npz
 
     matrix = load_npz(path)
@@ -29,9 +51,12 @@ def read_mat(path: Path, name: str | None) -> Any:
     with path.open("rb") as file:
         if matlab.matfile_version(file)[0] == 2:
             return read_hdf5(path, name)
-        classes = {variable: kind for variable, _, kind in whosmat(file)}
-        wanted = [name.partition(".")[0]] if name and name.partition(".")[0] in classes else list(classes)
-        loaded = loadmat(file, variable_names=wanted, spmatrix=False)
+        try:
+            classes = {variable: kind for variable, _, kind in whosmat(file)}
+            wanted = [name.partition(".")[0]] if name and name.partition(".")[0] in classes else list(classes)
+            loaded = loadmat(file, variable_names=wanted, spmatrix=False)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"it is damaged or cut short ({error})") from error
     arrays = dict(field for variable in wanted for field in _fields(variable, loaded[variable]))
     name = _choose(path, name, arrays)
     # MATLAB saves space by storing whole-numbered doubles as integers.
@@ -85,6 +110,8 @@ def _datasets(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _values(dataset: Any) -> Any:
     check_size(dataset.shape)
+    if dataset.size > _MOST_UNWRITTEN and not dataset.is_virtual and not dataset.id.get_storage_size():
+        raise ValueError(f"{dataset.name} claims {describe(dataset.shape)} values, but none was written")
     values = np.asarray(dataset[()])
     return values["real"] + 1j * values["imag"] if values.dtype.names == ("real", "imag") else values
 

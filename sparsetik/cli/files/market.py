@@ -28,6 +28,9 @@ def read_market(path: Path) -> Any:
         rows, columns, entries, _, field, _ = mminfo(io.BytesIO(b"".join(header)))
         check_size([max(rows, columns, entries)])
         body = file.read().translate(_FORTRAN_EXPONENTS)
+    # A value takes two bytes or more, and a dense symmetric matrix stores about half of them.
+    if entries > len(body) + rows:
+        raise ValueError(f"it is cut short: it claims {entries:,} entries, but has only {len(body):,} bytes of them")
     # SciPy reads a number up to the first character that it does not expect, and drops the rest.
     if stray := body.translate(None, _IN_INTEGERS if "integer" in field else _IN_REALS)[:1]:
         line = len(header) + 1 + body.count(b"\n", 0, body.index(stray))

@@ -1,7 +1,7 @@
 """TIFF images and stacks."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,6 +26,7 @@ def read_tiff(path: Path) -> Image:
         if len(shapes) != 1:
             raise ValueError(f"it must hold images of one size, not {' and '.join(shapes) or 'none'}")
         check_size((len(parts), *parts[0].shape))
+        check_complete(parts)
         page, axes = parts[0].keyframe, parts[0].axes
         if len(parts) == 1:
             pixels = parts[0].asarray()
@@ -49,6 +50,19 @@ def read_tiff(path: Path) -> Image:
             imagej=imagej and {key: imagej[key] for key in _CALIBRATION if key in imagej},
             tiff_tags={"resolution": page.resolution, "resolutionunit": page.resolutionunit},
         )
+
+
+def check_complete(parts: Iterable[tifffile.TiffPageSeries]) -> None:
+    """Refuse pages that reach past the file's end. Some codecs would make up the rest."""
+    for part in parts:
+        # Of a stack in one piece, only the first page need be parsed.
+        for page in filter(None, part.pages if part.dataoffset is None else [part.keyframe]):
+            key, length = page.keyframe, page.parent.filehandle.size
+            ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
+            if key.compression == COMPRESSION.NONE and all(page.databytecounts) and not key.is_subsampled:
+                ends.append(key.size * key.bitspersample // 8)
+            if max(ends, default=0) > length:
+                raise ValueError(f"it is cut short: it claims {describe(part.shape)} values, but has {length:,} bytes")
 
 
 def write_tiff(file: BinaryIO, image: Image) -> None:
