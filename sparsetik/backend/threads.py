@@ -4,6 +4,7 @@ numba's own OpenMP layer kills a forked child and fights threaded BLAS for cores
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ GRAIN = 150_000
 _chosen: int | None = None
 _share: int | None = None
 _pool: ThreadPoolExecutor
+_own = threading.local()  # A task's share of the threads, inside `side_by_side`.
 
 
 def _new_pool() -> None:
@@ -63,6 +65,8 @@ def at_most(count: int) -> Iterator[None]:
 
 def thread_count() -> int:
     """The number of threads that large kernels use."""
+    if count := getattr(_own, "count", 0):
+        return count
     if _chosen is not None:
         return _chosen
     cpus = _share or len(usable_cpus())
@@ -85,6 +89,22 @@ def run_parts(task: Callable[[Part], Outcome], parts: Sequence[Part]) -> list[Ou
     finally:
         wait(others)  # No kernel may still be writing when the caller moves on.
     return [first, *(other.result() for other in others)]
+
+
+def side_by_side(tasks: Sequence[Callable[[], Outcome]], work: float) -> list[Outcome]:
+    """Run independent tasks at once if their `work` repays it, each with an equal share of the threads."""
+    if threads_for(work) < len(tasks):
+        return [task() for task in tasks]
+    share = thread_count() // len(tasks)
+
+    def run(task: Callable[[], Outcome]) -> Outcome:
+        outer, _own.count = getattr(_own, "count", 0), share
+        try:
+            return task()
+        finally:
+            _own.count = outer
+
+    return run_parts(run, tasks)
 
 
 def run_ranges(task: Callable[[int, int], Outcome], length: int, work: float) -> list[Outcome]:

@@ -4,11 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call
 
 import numpy as np
 
-from ...backend.threads import run_parts, threads_for
+from ...backend.threads import side_by_side
 from ...backend.vectors import Array, combine, dot
 from ...operators.base import Embedding, Operator
 from ...operators.composed import Identity
@@ -134,8 +133,7 @@ class TorusUpdate(Update):
     def advance(self, pull: Pull, relaxation: float) -> float:
         # The two halves are independent, and run side by side. So x is a step behind its coefficients.
         halves = [partial(self._penalty_change, pull), partial(self._data_change, relaxation)]
-        together = threads_for(12 * self._state.size) > 1
-        values, changes = zip(*(run_parts(call, halves) if together else map(call, halves)), strict=True)
+        values, changes = zip(*side_by_side(halves, 12 * self._state.size), strict=True)
         for change in changes:
             self._coefficients -= change
         return sum(values)
