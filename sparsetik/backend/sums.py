@@ -5,7 +5,7 @@ is read. A solver that orders its reads well thus needs few reductions, with no 
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -58,6 +58,13 @@ def over(ranks: Adder, value: float) -> Any:
     """The sum of `value` over the ranks."""
     total = ranks.add_later(value)
     return total if state.merging else float(total)
+
+
+def over_all(sums: Iterable[float]) -> list[float]:
+    """Some sums over this rank's part of a long vector, made to cover every part in one reduction."""
+    if (ranks := state.splitting) is None:
+        return list(sums)
+    return list(map(float, [ranks.add_later(value) for value in sums]))
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class _PeerFailedError(BaseException):
 
 def _builtin_kind(error: BaseException) -> type[BaseException]:
     """The nearest class of an error that every rank knows, and can build from a message alone."""
-    kinds = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    kinds: Iterator[Any] = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
     return next(kind for kind in kinds if not issubclass(kind, UnicodeError | BaseExceptionGroup))
 
 
@@ -135,7 +135,7 @@ class Team:
         if failure is not None:
             raise failure
         kind, message = reports[failed[0]]
-        raise kind(f"on rank {failed[0]}: {message or kind.__name__}")
+        raise kind(f"on rank {failed[0]}: {message or kind.__name__}") from None
 
     def heed(self) -> None:
         """End the guarded work if another rank has failed. Long work that sends nothing should call this often."""

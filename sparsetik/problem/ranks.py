@@ -21,6 +21,8 @@ from ..rules.catalogue import Rule
 from .inputs import Request, is_matrix
 from .monitor import asks_to_stop
 
+_SAMPLE = 2**16
+
 
 class Ranks:
     """The team, if there is one, and whether it splits the unknowns as well as the rows."""
@@ -111,6 +113,17 @@ class Ranks:
                 f"this rank has unknowns {ours} of A, but {theirs} of gamma; split them alike, "
                 "as with from_rows(rows, comm, gamma.columns)"
             )
+
+    def check_direct(self) -> None:
+        if self.splits_unknowns:
+            raise ValueError('method="direct" needs all of x on one rank, but the unknowns are split')
+
+    def median(self, values: Array) -> float:
+        """The median of one value for each unknown. If many are split among the ranks, that of a sample."""
+        if self.splits_unknowns:
+            count = round(values.size * min(_SAMPLE / sum(self.gather(values.size)), 1))
+            values = np.concatenate(self.gather(np.random.default_rng(0).choice(values, count, replace=False)))
+        return float(np.median(values))
 
     def rows_of(self, gamma: Operator) -> int:
         """How many rows a Γ has over all ranks."""

@@ -1,9 +1,17 @@
 import pytest
 
+CASES = [*((checks, ranks) for checks in ("rows", "unknowns") for ranks in (1, 2, 3, 4)), ("edges", 2), ("edges", 3)]
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-@pytest.mark.parametrize("checks", ["rows", "unknowns"])
+
+@pytest.mark.parametrize(("checks", "ranks"), CASES)
 def test_any_split_gives_the_serial_answers(checks, ranks, mpiexec):
     done = mpiexec(ranks, "-W", "error", "-m", "mpi4py", "-m", f"tests.mpi.{checks}")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "all checks passed" in done.stdout
+
+
+def test_the_example_chooses_one_lambda_on_any_number_of_ranks(mpiexec):
+    one, three = (
+        float(mpiexec(ranks, "examples/cluster.py").stdout.split("λ = ")[1].split(",")[0]) for ranks in (1, 3)
+    )
+    assert three == pytest.approx(one, rel=0.05)

@@ -12,21 +12,10 @@ from benchmarks.problems import gaussian_blur, signal
 from sparsetik import gallery
 from sparsetik.backend.team import Team
 from sparsetik.distributed import SplitOperator, from_rows, share, split
-from tests.mpi.checks import LAST, comm, mine, run
+from tests.mpi.checks import LAST, comm, joined, mine, run, small_scan
 from tests.reference import ITERATIVE, dense, draw, error, noisy, tikhonov
 
 team = Team.of(comm)
-
-
-def joined(part):
-    return np.concatenate(comm.allgather(np.ravel(part)))
-
-
-def small_scan(rng, slices=7):
-    example = gallery.tomography(24)
-    beam = example.A.replace(shape=(slices, 24, 24))
-    volume = example.x.reshape(24, 24) * np.linspace(1, 2, slices)[:, None, None]
-    return beam, noisy(beam @ volume.ravel(), 0.02, rng).reshape(beam.range_shape)
 
 
 def check_differences_match_the_serial_ones(rng):
@@ -163,6 +152,9 @@ def check_mistakes_end_every_rank(rng):
         "must both have": lambda: st.solve(A, b, 1, gamma=gradient),
         "or neither": lambda: st.solve(A, b, penalty=[st.Term(st.Gradient(A.shape[1]), 1.0)]),
         "all of x": lambda: st.solve(A, b, 1, method="direct"),
+        "on each rank": lambda: st.solve(A, b, 1, preconditioner="amg"),
+        "works only in": lambda: st.randomized_svd(A, 2),
+        "only in solve": lambda: st.truncated_svd(A, b, 2),
         "is nan": lambda: from_rows(rows * (np.nan if LAST else 1), comm),
         "cover only 5 of the 6": lambda: split(gradient, comm, slice(0, 5 * LAST)),
         "by view": lambda: split(gallery.tomography(8).A, comm),

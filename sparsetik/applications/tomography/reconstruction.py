@@ -8,10 +8,13 @@ import numpy as np
 from ...backend.vectors import Array, working_dtype
 from ...operators.base import check_choice, check_finite
 from ...operators.beams import Beam
+from ...operators.split.shares import even_edges
 from ...problem import inputs
 from ...problem.inputs import Request
 from ...problem.problem import Problem, summarise
+from ...problem.ranks import Ranks
 from ...problem.result import Outcome, Result, Status, worst
+from ...problem.resuming import checksum
 from ...rules.catalogue import RULES, Rule
 from .dead_rays import bridged
 from .fbp import fbp
@@ -39,6 +42,7 @@ def reconstruct(
     rtol: float | None = None,
     check_adjoint: bool = True,
     seed: int = 0,
+    comm: Any = None,
     **options: Any,
 ) -> Result:
     """Reconstruct a slice or a volume: minimise ‖beam x − sinogram‖²_weights + λ² ‖∇x‖².
@@ -67,6 +71,8 @@ def reconstruct(
         As in `solve`. The default start is the filtered backprojection.
     rtol : float, optional
         By default 1e-3.
+    comm : mpi4py communicator, optional
+        The ranks share the views in each product. Every rank passes the whole scan, and gets the whole x.
     check_adjoint, seed, **options
         As in `solve`.
 
@@ -83,11 +89,28 @@ def reconstruct(
     >>> print(reconstruct(beam @ square.ravel(), beam).x[24:40, 24:40].mean().round(2))
     0.5
     """
+    settings = {"gamma": gamma, "check_adjoint": check_adjoint, "seed": seed, "comm": comm}
+    with Ranks(comm).together():
+        outcome = _reconstruct(sinogram, beam, lam, outside, weights, prior, x0, rtol, settings, options)
+    return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
+
+
+def _reconstruct(
+    sinogram: Any,
+    beam: Beam,
+    lam: float | str,
+    outside: str,
+    weights: Any,
+    prior: Any,
+    x0: Any,
+    rtol: float | None,
+    settings: dict[str, Any],
+    options: dict[str, Any],
+) -> Outcome:
     values = shaped_scan("the sinogram", sinogram, beam)
     check_choice("outside", outside, OUTSIDES)
     dtype = working_dtype(values.dtype)
-    priors = {"gamma": gamma} | {name: options.pop(name, None) for name in _PRIORS[1:]}
-    settings = priors | {"check_adjoint": check_adjoint, "seed": seed}
+    settings |= {name: options.pop(name, None) for name in _PRIORS[1:]}
     request = inputs.checked_request(lam, dtype, beam.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
     in_part = _has_gradient(settings) and _is_chosen_in_part(request, beam, prior)
     _check_memory(beam, dtype, request, in_part, weighted=weights is not None)
@@ -108,7 +131,7 @@ def reconstruct(
     if trial is not None:
         status = worst([outcome.status, trial.status if trial.status.converged else Status.UNRESOLVED])
         outcome = outcome._replace(status=status, noise=trial.noise, diagnostics=trial.diagnostics)
-    return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
+    return outcome
 
 
 def _has_gradient(settings: dict[str, Any]) -> bool:
@@ -166,10 +189,23 @@ def _try_rows(scan: Scan, outside: str, request: Request, prior: Array | None, s
     return outcome._replace(x=np.empty(0), lam=outcome.lam * factor)
 
 
+def _own_views(scan: Scan, ranks: Ranks) -> Scan:
+    """This rank's share of a scan that every rank holds."""
+    if (team := ranks.team) is None:
+        return scan
+    beam, sinogram, weights = scan
+    team.insist(**{"the scan's checksum": checksum(sinogram, weights, beam.radians)})
+    if len(sinogram) < team.size:
+        raise ValueError(f"{team.size} ranks cannot share {len(sinogram)} views; use fewer ranks")
+    views = slice(*even_edges(len(sinogram), team.size)[team.rank : team.rank + 2])
+    return Scan(beam.replace(views=views), sinogram[views], None if weights is None else weights[views])
+
+
 def _solve(
     scan: Scan, outside: str, request: Request, prior: Array | None, x0: Array | None, settings: dict[str, Any]
 ) -> Outcome:
-    beam, sinogram, weights = whole = completed(scan, outside)
+    whole = completed(scan, outside)
+    beam, sinogram, weights = _own_views(whole, Ranks(settings["comm"]))
     problem = Problem.on_grid(beam, weights=weights, **settings)
     # In CT the best λ is never far below the balanced one, where each trial would take many steps.
     request = replace(request, present=lambda x: x.reshape(beam.domain_shape), first_trials=(2, 1))
@@ -181,5 +217,5 @@ def _solve(
         elif outside == "sample":
             # Fine detail outside the grid is left in the data, and would be taken for noise.
             request.noise = request.noise or noise_level(bridged(scan), scan.weights) or None
-    start = fbp(bridged(whole), beam, window="hann") if x0 is None else x0
+    start = fbp(bridged(whole), whole.beam, window="hann") if x0 is None else x0
     return problem.solve_each(sinogram, request, prior, start)[0]

@@ -3,6 +3,8 @@
 import copy
 import math
 
+import numpy as np
+
 from ...backend.sums import split_among
 from ...backend.team import Team
 from ...backend.vectors import Array, dot
@@ -38,13 +40,13 @@ class Slabs(SplitOperator):
     def with_scaled_rows(self, factors: Array) -> Operator:
         scaled = copy.copy(self)
         with split_among(None):
-            scaled._local = self._local and self._local.with_scaled_rows(factors)
+            scaled._local = None if self._local is None else self._local.with_scaled_rows(factors)
             scaled._mean_weight *= sum(self.team.gather(dot(factors, factors))) / self.whole_shape[0]
         return scaled
 
     def gram_symbol(self, transform: Transform) -> Array | None:
         """The symbol for the mean weight of all ranks, which serves even a slab that has no data."""
-        symbol = self._slab and self._slab.gram_symbol(transform)
+        symbol = np.zeros(transform.shape) if self._slab is None else self._slab.gram_symbol(transform)
         return None if symbol is None else symbol * self._mean_weight
 
     def cost(self) -> float:

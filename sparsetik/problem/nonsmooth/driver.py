@@ -43,8 +43,6 @@ def solve_nonsmooth(
 ) -> list[Outcome]:
     """The systems' Γ is that of the first term whose λ is open, or else of the first term."""
     bounded = parts[0].lower is not None
-    if systems[0].ranks.team is not None:
-        raise ValueError('under comm=, the penalty must be "l2" and there can be no bounds')
     _check(terms, bounded, dtype, request)
     job = Job(systems, parts, terms, dtype, request, bar, samples)
     lams, status, noise = default_lams(job)

@@ -36,7 +36,7 @@ class Job:
 
     @property
     def unknowns(self) -> int:
-        return sum(system.A.shape[1] for system in self.systems)
+        return sum(system.whole_shape[1] for system in self.systems)
 
     @property
     def halted(self) -> bool:

@@ -25,7 +25,9 @@ _SINGLE_SERVES = 5e-4  # The least rtol at which double-precision data are itera
 
 def _newton_cost(model: Model) -> float:
     """Newton's method, in steps of an iteration; infinite if it is out of reach."""
-    rows, columns = model.A.shape
+    rows, columns = model.A.whole_shape
+    if model.system.ranks.splits_unknowns:
+        return math.inf
     if columns > _MOST_UNASKED or rows * columns > costs.MOST_ENTRIES / 4 or model.data.dtype.kind == "c":
         return math.inf
     factorisation = 0.01 * columns**3 + 5 * columns**2 + 2 * rows * columns + 10 * _STEP_OVERHEAD
@@ -33,13 +35,14 @@ def _newton_cost(model: Model) -> float:
 
 
 def _check_direct(model: Model) -> None:
-    rows, columns = model.A.shape
+    rows, columns = model.A.whole_shape
+    model.system.ranks.check_direct()
     if model.data.dtype.kind == "c":
         raise ValueError('method="direct" takes no nonsmooth penalty on complex numbers; use method="auto"')
     if columns > _MOST_ASKED or rows * columns > costs.MOST_ENTRIES:
         raise ValueError(
             f'with bounds or a nonsmooth penalty, method="direct" takes at most {_MOST_ASKED} unknowns and '
-            f'{costs.MOST_ENTRIES:.0e} matrix entries, but A has shape {model.A.shape}; use method="auto"'
+            f'{costs.MOST_ENTRIES:.0e} matrix entries, but A has shape {rows, columns}; use method="auto"'
         )
 
 

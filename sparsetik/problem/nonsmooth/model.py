@@ -47,12 +47,16 @@ class Model:
 
     @cached_property
     def magnitude(self) -> float:
-        return self.A.magnitude() or 1.0
+        return self.system.magnitude or 1.0
 
     @cached_property
     def first_gradient(self) -> float:
         """The norm of the gradient at the prior."""
         return norm(self.A.backward(self.data))
+
+    def square(self, rays: Array) -> float:
+        """The squared norm of a vector in the data's space, whose rows may be split among ranks."""
+        return self.A.range_dot(rays, rays)
 
     def diagonal(self) -> Array | None:
         """A positive diagonal that matches the Hessian's, if that is known."""
@@ -80,7 +84,7 @@ class Model:
         """Set `out` to the gradient of the smooth part, and return twice its value."""
         value = self.smoothing(x, out) if self.ridge else 0.0
         self.A.apply_adjoint(residual, out, 1.0, float(self.ridge > 0))
-        return value + dot(residual, residual)
+        return value + self.square(residual)
 
     def optimality(self, point: "Point") -> tuple[float, float]:
         """The residual norm, and the greater of the relative errors in stationarity and complementarity."""
@@ -98,8 +102,8 @@ class Model:
             combine(gradient, x, 1.0, -step)
             gradient = self.box.prox(gradient, step)
             combine(gradient, x, 1 / step, -1 / step)
-        floor = float(np.finfo(x.dtype).eps) * dot(self.data, self.data)
-        return norm(residual), max(norm(gradient) / (scale or 1), slack / (objective + floor or 1))
+        floor = float(np.finfo(x.dtype).eps) * self.square(self.data)
+        return math.sqrt(self.square(residual)), max(norm(gradient) / (scale or 1), slack / (objective + floor or 1))
 
 
 class Point(NamedTuple):

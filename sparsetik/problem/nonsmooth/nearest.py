@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...backend.vectors import Array, combine, norm
+from ...backend.vectors import Array, combine
 from ...operators.composed import Identity
 from .model import Model
 
@@ -16,8 +16,8 @@ def may_have_many_minimisers(model: Model) -> bool:
     """Whether only bounds restrain x, and A is known to be blind to something."""
     if model.ridge or model.lengths or model.box is None or np.any(model.box.thresholds):
         return False
-    rows, columns = model.A.shape
-    if model.system.count < columns or rows * columns > _RANK_ENTRIES:
+    rows, columns = model.A.whole_shape
+    if model.system.count < columns or rows * columns > _RANK_ENTRIES or model.system.ranks.splits_unknowns:
         return model.system.count < columns
     matrix = model.A.to_dense()
     return bool(np.linalg.matrix_rank(matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)) < columns)
@@ -33,7 +33,7 @@ def approach_prior(model: Model, x: Array, rtol: float, solve: Callable[[Model, 
         if (found := solve(damped, x)) is None:
             return
         x = found.astype(data.dtype)
-        if model.system.residual_norm(x, fit) <= max(rtol / 10, 10 * np.finfo(x.dtype).eps) * norm(fit):
+        if model.system.residual_norm(x, fit) <= max(rtol / 10, 10 * np.finfo(x.dtype).eps) * model.square(fit) ** 0.5:
             return
         # The multiplier is the residual over λ², and carries over to the next, smaller λ.
         data, lam = -damped.residual(x), lam / 2

@@ -40,7 +40,7 @@ class Newton(Method):
 
     def __init__(self, model: Model, start: Point) -> None:
         super().__init__(model)
-        self._matrix = model.A.to_dense()
+        self._matrix, self._data = model.A.to_dense(), model.system.whole_and_white(model.data)
         self._normal = self._matrix.T @ self._matrix
         self._gammas = [piece.matrix() for piece in model.pieces]
         self._x = start.x.astype(float)
@@ -95,7 +95,7 @@ class Newton(Method):
             return [g @ self._x + y / rho for g, y, rho in zip(self._gammas, self._multipliers, rhos, strict=True)]
 
         def smooth_part(x: Array) -> tuple[float, Array]:
-            residual, gradient = self._matrix @ x - model.data, np.empty_like(x)
+            residual, gradient = self._matrix @ x - self._data, np.empty_like(x)
             return model.smoothing(x, gradient) + dot(residual, residual), gradient + residual @ self._matrix
 
         for _ in range(_MOST_INNER):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backend.vectors import Array, combine, dot
+from ...backend.vectors import Array, combine
 from ...rules.catalogue import RULES, Rule
 from ...rules.choice import Verdict
 from ..penalties import Penalty, power_of
@@ -66,6 +66,7 @@ class _Path:
         job, lams, rtol = self._job, self.lams(factor), max(_RTOL, self._job.request.rtol / 2)
         tasks = job.solve(lams, rtol)
         residuals, counts = [task.residual() for task in tasks], [task.freedom() for task in tasks]
+        dot = job.systems[0].A.range_dot
         misfit, trace, square = sum(dot(residual, residual) for residual in residuals), 0.0, 0.0
         if None not in counts:
             trace = square = sum(count or 0.0 for count in counts)
@@ -76,7 +77,8 @@ class _Path:
             for task, residual in zip(twin.solve(lams, rtol), residuals, strict=True):
                 probe, response = task.model.system.probes(residual.dtype)[index], task.residual()
                 combine(response, residual, -1 / self._nudge, 1 / self._nudge)
-                square += combine(response, probe, 1.0, 1.0) / self._wanted
+                combine(response, probe, 1.0, 1.0)
+                square += dot(response, response) / self._wanted
                 trace += dot(probe, response) / self._wanted
         self.samples[factor] = misfit, min(max(trace, 0.0), self.size - 0.5), square
 

@@ -111,7 +111,7 @@ class Splitting(Method):
         while True:
             objective = self._update.advance(pull, _RELAXATION)
             if settling.is_due():
-                size = max(norm(x), 1e-6 * norm(model.data) / model.magnitude) or 1.0
+                size = max(norm(x), 1e-6 * math.sqrt(model.square(model.data)) / model.magnitude) or 1.0
                 gap = math.sqrt(max((split.gap for split in self._splits), default=0.0))
                 settling.error = max(settling.measure(self._x()), min(gap / size, 1.0))
                 if settling.error <= max(rtol, 30 * eps):

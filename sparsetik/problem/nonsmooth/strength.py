@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backend.vectors import dot, norm
+from ...backend.vectors import norm
 from ...operators.composed import Identity
 from ...rules.catalogue import RULES, Rule
 from ..group import solve_quadratic
@@ -58,7 +58,8 @@ def _guide_systems(job: Job, term: Penalty) -> list[System]:
             roots = np.full(roots.size, math.sqrt(roots.size) / norm(1 / roots))
         weights, eps = (roots * (old.residual_unit / old.unit)) ** 2, float(np.finfo(job.dtype).eps)
         gamma = None if isinstance(term.gamma, Identity) else term.gamma
-        systems.append(System(old.unweighted, gamma, weights, eps, old.seed, like=systems[0] if systems else None))
+        like = systems[0] if systems else None
+        systems.append(System(old.unweighted, gamma, weights, eps, old.seed, like=like, ranks=old.ranks))
     return systems
 
 
@@ -85,7 +86,7 @@ def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strengt
         return Strength(lam, 0.0, status, noise)
     # The squared spread of all entries together is noise² (n − tr H) / λ².
     fitted = ((diagnostics.freedom if diagnostics else None) or 0.0) / job.unknowns
-    groups = 1.0 if term.kind == "tv" else term.gamma.shape[0] / term.gamma.shape[1]
+    groups = 1.0 if term.kind == "tv" else systems[0].ranks.rows_of(term.gamma) / systems[0].whole_shape[1]
     pull = noise * lam * math.sqrt(groups / max(1 - fitted, 1e-12))
     if _doubts_operator(rule):
         weighting = systems[0].residual_unit * systems[0].magnitude / systems[0].unweighted.magnitude()
@@ -96,7 +97,7 @@ def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strengt
 def _spread(job: Job, lams: list[float], rtol: float) -> float:
     """The weighted residual's standard deviation at these λ, from its mean size, which a few misfits raise less."""
     roots = (np.sqrt(np.abs(task.residual())) for task in job.solve(lams, rtol, convex=True))
-    return math.sqrt(math.pi / 2) * sum(dot(root, root) for root in roots) / job.count
+    return math.sqrt(math.pi / 2) * sum(job.systems[0].A.range_dot(root, root) for root in roots) / job.count
 
 
 def _exposed_noise(job: Job, lams: list[float], noise: float) -> float | None:
@@ -125,11 +126,12 @@ def _sparse(job: Job, index: int, lams: list[float]) -> Strength:
     tasks, noise = [job.task(place) for place in range(len(job.parts))], job.request.noise
     # The median, because a few heavy columns would set a threshold that silences all the others.
     squares = tasks[0].model.A.gram_diagonal()
-    typical = 0.0 if squares is None else math.sqrt(np.median(squares))
+    typical = 0.0 if squares is None else math.sqrt(job.systems[0].ranks.median(squares))
     column = (typical or tasks[0].model.magnitude) * tasks[0].residual_unit / tasks[0].x_unit
-    spread = first = math.hypot(*(task.residual_unit * norm(task.model.data) for task in tasks)) / math.sqrt(job.count)
+    sizes = (task.residual_unit * math.sqrt(task.model.square(task.model.data)) for task in tasks)
+    spread = first = math.hypot(*sizes) / math.sqrt(job.count)
     pull = max(task.model.first_gradient * task.residual_unit * (task.residual_unit / task.x_unit) for task in tasks)
-    threshold, share, status = pull / math.sqrt(tasks[0].model.A.shape[1]), 0.0, Status.UNRESOLVED
+    threshold, share, status = pull / math.sqrt(tasks[0].model.A.whole_shape[1]), 0.0, Status.UNRESOLVED
     if not threshold:
         return Strength(0.0, 0.0, Status.CONVERGED, noise)
     for attempt in range(_MOST_ROUNDS):

@@ -33,7 +33,7 @@ def _compact(bound: Array | None, absent: float, dtype: np.dtype[Any]) -> Values
     """A bound in x's type, rounded inwards; one number if it is the same for every unknown."""
     if bound is None:
         return dtype.type(absent)
-    exact = bound[:1] if bound.strides == (0,) or (bound == bound[0]).all() else bound
+    exact = bound[:1] if bound.strides == (0,) or (bound == bound[:1]).all() else bound
     with np.errstate(over="ignore"):
         rounded = exact.astype(dtype)
     outside = rounded < exact if absent < 0 else rounded > exact

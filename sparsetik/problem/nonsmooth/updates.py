@@ -168,19 +168,21 @@ class GradientUpdate(Update):
         if symbol is not None and (symbol.ndim or power is not None):
             normal = symbol + (model.magnitude**2 if power is None else power)
             self._transform, self.label = transform, " with the transform preconditioner"
-            self._gains = (1 / np.maximum(normal, 1e-12 * normal.max())).astype(self._gains.dtype)
+            self._gains = (1 / np.maximum(normal, 1e-12 * normal.max(initial=0))).astype(self._gains.dtype)
         elif (diagonal := model.A.gram_diagonal()) is not None:
             diagonal = diagonal + sum(weight * gamma.magnitude() ** 2 for gamma, weight in springs)
             self._gains = (1 / diagonal).astype(self._gains.dtype)
 
     def _precondition(self, gradient: Array) -> Array:
+        if not gradient.size:  # This rank holds none of the unknowns.
+            return gradient.copy()
         return gradient * self._gains if self._transform is None else self._transform.filter(gradient, self._gains)
 
     def advance(self, pull: Pull, relaxation: float) -> float:
         A, (penalty, gradient) = self.model.A, pull()
         if self._age >= 100:  # The recurrences drift.
             self._refresh()
-        misfit = dot(self._residual, self._residual)
+        misfit = self.model.square(self._residual)
         combine(gradient, self._gradient, 1.0, 1.0)
         direction = self._precondition(gradient)
         first = square = dot(gradient, direction)
@@ -189,7 +191,7 @@ class GradientUpdate(Update):
                 break
             image = A.forward(direction)
             product = A.backward(image).copy()
-            curvature, springs = dot(image, image), np.zeros_like(gradient)
+            curvature, springs = self.model.square(image), np.zeros_like(gradient)
             for gram, weight in self._springs:
                 gram.apply(direction, springs, weight, 1.0)
             length = -square / (curvature + dot(direction, springs))

@@ -1,0 +1,74 @@
+"""Checks of bounds, ℓ1 and total variation, with the rows split and with the unknowns split too."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+
+import sparsetik as st
+from benchmarks.problems import gaussian_blur, signal
+from sparsetik.distributed import from_rows, split
+from tests.mpi.checks import comm, joined, mine, run, small_scan
+from tests.reference import draw, error, noisy
+
+
+def both_ways(A, b, lam, gamma=None, **options):
+    """Each split's result, and its whole x."""
+    A, rows, part = scipy.sparse.csr_array(A), mine(len(b)), mine(A.shape[1])
+    by_rows = st.solve(A[rows], b[rows], lam, gamma=gamma, comm=comm, **options)
+    if "bounds" in options:
+        options["bounds"] = [side[part] if np.ndim(side) else side for side in options["bounds"]]
+    by_parts = st.solve(
+        from_rows(A[rows], comm, part), b[rows], lam, gamma=gamma and split(gamma, comm, part), **options
+    )
+    for result in (by_rows, by_parts):
+        assert len(set(comm.allgather((result.lam, result.iterations)))) == 1
+    return (by_rows, by_rows.x), (by_parts, joined(by_parts.x))
+
+
+def check_bounds_match_scipy(rng):
+    for rows, lam in (30, 0.0), (30, 0.5), (2, 0.5):
+        A, b, bounds = draw(rng, (rows, 12)), draw(rng, rows), (-0.1 * rng.random(12), 0.2)
+        stacked = np.vstack([A, lam * np.eye(12)]), np.pad(b, (0, 12))
+        exact = scipy.optimize.lsq_linear(*stacked, bounds, "bvls").x
+        for _, x in both_ways(A, b, lam, bounds=bounds):
+            assert error(x, exact) < 1e-5
+    direct = st.solve(A[mine(2)], b[mine(2)], lam, bounds=bounds, method="direct", comm=comm)
+    assert error(direct.x, exact) < 1e-5
+
+
+def check_penalties_and_their_rules_match_the_serial_ones(rng):
+    A = gaussian_blur(60, 1).round(6)
+    steps, spikes = (noisy(A @ x, 0.05, rng) for x in (signal(60), 1.0 * (np.arange(60) % 13 == 5)))
+    for b, lam, options in (
+        (steps, 0.2, {"penalty": "tv", "gamma": st.Gradient(60), "bounds": (0, None)}),
+        (steps, "auto", {"penalty": "tv", "gamma": st.Gradient(60)}),
+        (steps, "auto", {"bounds": (0, None)}),
+        (spikes, "auto", {"penalty": "l1"}),
+        (spikes, "gcv", {"penalty": "l1"}),
+        (spikes, 0.1, {"penalty": "l0.5"}),
+    ):
+        serial = st.solve(A, b, lam, rtol=1e-3, maxiter=10**5, **options)
+        for result, x in both_ways(A, b, lam, rtol=1e-3, maxiter=10**5, **options):
+            assert result.lam == pytest.approx(serial.lam, rel=0.05)
+            assert error(x, st.solve(A, b, result.lam, **options).x) < 1e-2
+
+
+def check_total_variation_on_slabs_and_on_views(rng):
+    beam, scan = small_scan(rng)
+    gradient, part, options = (
+        st.Gradient(beam.domain_shape),
+        mine(7),
+        {"penalty": "tv", "bounds": (0, None), "rtol": 1e-3},
+    )
+    serial = st.solve(beam, scan, 1.0, gamma=gradient, **options)
+    slabs = st.solve(split(beam, comm, part), scan[:, part], 1.0, gamma=split(gradient, comm, part), **options)
+    views = st.reconstruct(scan, beam, 1.0, outside="ignore", comm=comm, **options)
+    assert slabs.method == serial.method
+    assert error(joined(slabs.x), serial.x) < 1e-2
+    assert error(views.x, serial.x) < 1e-2
+    assert slabs.optimality < 3 * serial.optimality
+
+
+if __name__ == "__main__":
+    run(globals())
