@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--preview", nargs="?", type=_row, const=_TYPICAL_ROW, metavar="ROW", help="one slice; by default a typical one"
     )
     add("--rows", type=_rows, metavar="FROM:TO", help="only these detector rows, from 0, the last left out")
-    add("--memory", type=_bytes, metavar="SIZE", help="the most memory to use, such as 800M or 16G")
+    add("--memory", type=_bytes, metavar="SIZE", help="the most memory that a process may use, such as 800M or 16G")
     add("--fbp", action="store_true", help="filtered backprojection alone: quicker, and noisier")
 
     add = parser.add_argument_group("what the file may lack").add_argument
@@ -56,10 +56,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from ..applications.tomography.streaming import Stream
     from ..applications.tomography.strength import trial_rows
+    from ..problem.ranks import Ranks
     from .scans import assembly, layouts, volumes
 
-    start = time.perf_counter()
+    start, ranks = time.perf_counter(), Ranks(arguments.team)
     _check_output(arguments)
+    if arguments.fbp and arguments.checkpoint:
+        raise ValueError("--fbp has no solve to resume; leave out --checkpoint")
     keywords = options.solver_keywords(arguments)
     with ExitStack() as open_files, options.speaking_of_options(arguments):
         recording = layouts.open_recording(arguments.scan, open_files)
@@ -74,7 +77,7 @@ def run(arguments: Namespace) -> int:
         beam = beam_for(rows, center)
         survey = raw.survey(beam)
         if center is None:
-            center = raw.find_center(beam, survey)
+            center = ranks.first(raw.find_center(beam, survey))
             beam = beam_for(rows, center)
         if arguments.preview is not None:
             typical = trial_rows(survey, beam).rows
@@ -88,20 +91,22 @@ def run(arguments: Namespace) -> int:
                 print(f"[{time.perf_counter() - start:.0f} s] {news}", file=sys.stderr, flush=True)
 
         volumes.check_room(arguments.output, beam.domain_shape)
-        stream = Stream(raw, beam, survey, None if arguments.fbp else keywords, arguments.memory, tell)
+        stream = Stream(raw, beam, survey, None if arguments.fbp else keywords, arguments.memory, tell, ranks)
         in_millimetres = recording.spacing is not None and arguments.pixel_size is arguments.detector_spacing is None
         unit = "mm" if in_millimetres else "pixel" if beam.pixel_size == 1 else "unit of length"
         is_slice = arguments.preview is not None or recording.projections.one_sinogram
         shape = beam.domain_shape[1:] if is_slice else beam.domain_shape
-        volumes.write_volume(arguments.output, stream, shape, _record(arguments, beam, rows, stream, unit))
+        record = _record(arguments, beam, rows, stream, unit)
+        volumes.write_volume(arguments.output, stream.slices(), shape, record, ranks)
+        result, dead = stream.summary()
 
     remark = f"{' × '.join(map(str, shape))}, attenuation per {unit}"
     if not arguments.quiet:
         print(f"centre    {center:.2f} ({'found' if arguments.center is None else 'given'})")
         print(f"rows      {rows.start} to {rows.stop - 1}, in {stream.slabs} slab{'s' * (stream.slabs > 1)}")
-        print(f"dead rays {stream.dead:,} of {beam.shape[0]:,}, left out")
+        print(f"dead rays {dead:,} of {beam.shape[0]:,}, left out")
         print(f"outside   {'more of the sample, estimated' if stream.outside == 'sample' else 'air'}")
-    if (result := stream.summary()) is not None:
+    if result is not None:
         return options.report(arguments, result, time.perf_counter() - start, remark)
     if not arguments.quiet:
         print(f"wrote     {arguments.output} ({remark}, by filtered backprojection)")

@@ -5,14 +5,17 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from typing import NoReturn
 
 from .. import __version__
-from . import ct, deblur, demo, solve
+from . import ct, deblur, demo, launch, solve
 
 # A command is a module with `add_arguments(parser)` and `run(arguments) -> exit status`, described by its
 # docstring. It imports NumPy and the solvers inside `run`, so that --help is quick.
 COMMANDS = {"demo": demo, "deblur": deblur, "ct": ct, "solve": solve}
+# These take ``arguments.team``: the MPI ranks that share the work, or None.
+_SHAREABLE = ("ct", "solve")
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -28,13 +31,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # Not every encoding has a λ.
+    with launch.one_voice(), launch.exiting_on_sigterm():
+        return _run_or_complain(sys.argv[1:] if argv is None else argv)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    warned: list[str] = []
+
+    def show(message: object, *_: object, **__: object) -> None:
+        warned.append(str(message))
+        _complain("warning", message)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.simplefilter("default", RuntimeWarning)
+        warnings.showwarning = show
+        status = COMMANDS[arguments.command].run(arguments)
+    for message in chain.from_iterable(arguments.team.gather(warned) if arguments.team else ()):
+        if message not in warned:  # Only another rank met it.
+            show(message)
+    return status
+
+
+def _run_or_complain(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)
-            warnings.simplefilter("default", RuntimeWarning)
-            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            return COMMANDS[arguments.command].run(arguments)
+        with launch.together(argv, shareable=arguments.command in _SHAREABLE) as arguments.team:
+            return _run(arguments)
     except KeyboardInterrupt:
         _complain("stopped", "interrupted")
         return INTERRUPTED

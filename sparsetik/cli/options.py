@@ -38,16 +38,21 @@ def add_solver_options(parser: ArgumentParser) -> None:
     add("--method", default="auto", help="the solver (default: auto)")
     add("--seed", type=int, default=0, metavar="N", help="seeds the random probes of the rules (default: 0)")
     add("--threads", type=int, metavar="N", help="default: every CPU allowed, at most OMP_NUM_THREADS")
+    add("--checkpoint", type=Path, metavar="FILE", help="save progress here, and resume from here if it exists")
+    add("--checkpoint-seconds", type=float, default=60.0, metavar="S", help="how often to save it (default: 60)")
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
 
 
 def solver_keywords(arguments: Namespace) -> dict[str, Any]:
     """Set the threads, and return the keywords that the options stand for."""
     st.set_threads(arguments.threads)
+    if arguments.checkpoint and arguments.checkpoint.resolve() == arguments.output.resolve():
+        raise ValueError(f"--checkpoint and the output are both {arguments.output}; give them different names")
     names = "lam", "penalty", "noise", "rtol", "maxiter", "method", "seed"
     given = {name: getattr(arguments, name) for name in names}
     bounds = arguments.lower, arguments.upper
     given["bounds"] = None if bounds == (None, None) else bounds
+    given["checkpoint"] = arguments.checkpoint and st.Checkpoint(arguments.checkpoint, arguments.checkpoint_seconds)
     given["progress"] = False if arguments.quiet else None
     return {name: value for name, value in given.items() if value is not None}
 

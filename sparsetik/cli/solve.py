@@ -4,6 +4,8 @@ import math
 import re
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import sparsetik as st
@@ -27,37 +29,52 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from .files import arrays, paths
+    from .files.rows import deal_rows, read_rows
 
     gamma = arguments.gamma or ("gradient" if arguments.penalty == "tv" else "identity")
     gamma_file = None if gamma in options.GAMMAS else gamma
     sources = [arguments.A, arguments.b, gamma_file, arguments.weights, arguments.prior, arguments.x0]
     paths.check_output(arguments.output, arrays.WRITABLE, sources)
 
-    A = arrays.read_matrix(arguments.A)
-    if A.ndim != 2:
-        raise ValueError(f"A must be a matrix, but {arguments.A} holds {paths.describe(A.shape)} values")
-    rows, columns = A.shape
+    team = arguments.team
+    A, edges = read_rows(arguments.A, team)
+    columns, leads = A.shape[1], team is None or team.rank == 0
     grid = arguments.shape or (columns,)
     if math.prod(grid) != columns:
         raise ValueError(f"--shape {paths.describe(grid)} does not match A's {columns} columns")
 
-    b = _read_vectors(arguments.b, (rows,))
+    def read_data(source: str) -> Any:
+        whole = _read_vectors(source, (edges[-1],)) if leads else None
+        return whole if team is None else deal_rows(whole, edges, team)
+
+    b = read_data(arguments.b)
     arrays.check_array_fits(arguments.output, grid + b.shape[1:])
     keywords = options.solver_keywords(arguments)
-    for name, shape in (("weights", (rows,)), ("prior", grid), ("x0", grid)):
+    for name in ("weights", "prior", "x0"):
         if source := getattr(arguments, name):
-            keywords[name] = _read_vectors(source, shape)
+            keywords[name] = read_data(source) if name == "weights" else _read_vectors(source, grid)
     if gamma_file:
         keywords["gamma"] = _read_gamma(gamma_file)
     elif gamma != "identity":
         keywords["gamma"] = options.named_gamma(gamma, grid)
 
     start = time.perf_counter()
-    with options.speaking_of_options(arguments):
-        result = st.solve(A, b, **keywords)
+    with options.speaking_of_options(arguments), _counting_rows_from(edges[team.rank] if team else 0):
+        result = st.solve(A, b, comm=team, **keywords)
     seconds = time.perf_counter() - start
-    arrays.write_array(arguments.output, result.x.reshape(grid + b.shape[1:]))
+    if leads:
+        arrays.write_array(arguments.output, result.x.reshape(grid + b.shape[1:]))
     return options.report(arguments, result, seconds)
+
+
+@contextmanager
+def _counting_rows_from(first: int) -> Iterator[None]:
+    """Make an error name a row by its place in the file, not among this rank's."""
+    try:
+        yield
+    except ValueError as error:
+        row = r"^((?:A|b|weights)\[|weights .* entry )(\d+)"
+        raise ValueError(re.sub(row, lambda match: f"{match[1]}{first + int(match[2])}", str(error))) from error
 
 
 def _read_vectors(source: str, grid: tuple[int, ...]) -> Any:

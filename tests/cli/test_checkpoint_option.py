@@ -1,0 +1,57 @@
+"""`--checkpoint`: a command that was cut short goes on from where it was."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import sparsetik as st
+from tests.reference import error
+from tests.tomography.phantoms import stack_of_balls
+
+
+@pytest.fixture
+def lines(in_scratch_folder):
+    rng = np.random.default_rng(0)
+    scipy.sparse.save_npz("A.npz", scipy.sparse.random_array((300, 200), density=0.05, rng=rng))
+    np.save("b.npy", rng.random(300))
+    np.save("image.npy", rng.random((40, 40)))
+    beam = st.ParallelBeam((3, 32, 32), degrees=np.arange(0, 180, 4), detectors=32)
+    np.save("scan.npy", 0.04 * stack_of_balls(beam, 13)[1])
+    return {
+        "solve": "solve A.npz b.npy --method lsqr",
+        "deblur": "deblur image.npy --psf gaussian:1.5 --rtol 1e-6",
+        "ct": "ct scan.npy --line-integrals --degrees 0:180",
+    }
+
+
+@pytest.mark.parametrize("command", ["solve", "deblur", "ct"])
+def test_a_command_resumes_and_refuses_another_jobs_checkpoint(command, lines, run):
+    line = f"{lines[command]} -o x.npy"
+    run(f"{line} --lam 0.5")
+    whole = np.load("x.npy")
+    run(f"{line} --lam 0.5 --checkpoint job --maxiter 3", 3)
+    saved = Path("job").read_bytes()
+    assert "differs in lam" in run(f"{line} --lam 0.6 --checkpoint job", 1).err.replace("--lam", "lam")
+    assert Path("job").read_bytes() == saved
+    run(f"{line} --lam 0.5 --checkpoint job")
+    assert error(np.load("x.npy"), whole) < 1e-5
+
+
+def test_slabs_of_another_scan_are_never_used(lines, run):
+    line = f"{lines['ct']} --lam 0.5 --center 15.5 -o x.npy --checkpoint job"
+    run(line)
+    first = np.load("x.npy")
+    np.save("scan.npy", 2 * np.load("scan.npy"))
+    assert "differs in the scan" in run(line, 1).err
+    Path("job").unlink()
+    run(line)
+    assert error(np.load("x.npy"), 2 * first) < 1e-2
+    assert len(list(Path("job.slabs").iterdir())) == 1
+
+
+def test_a_checkpoint_cannot_be_the_output_or_spoil_an_input(lines, run):
+    assert "different names" in run(f"{lines['solve']} -o x.npy --checkpoint x.npy", 1).err
+    assert "not a sparsetik checkpoint" in run(f"{lines['solve']} -o x.npy --checkpoint b.npy", 1).err
+    assert np.load("b.npy").shape == (300,)
