@@ -64,6 +64,12 @@ class _Descent:
     def residual_norm(self) -> float:
         return self._norm(self._data - self.prediction)
 
+    def effect(self, step: Array) -> float:
+        """The relative change in the prediction. It shows a step in an unknown whose units make it look small."""
+        J = self._problem.A
+        size = max(map(self._norm, (self._data, self.prediction, J @ self.x)))
+        return self._norm(J @ step) / (size or 1.0)
+
     def _objective(self, x: Array, prediction: Array, lam: float) -> float:
         gamma, shift = self._problem.gamma, x - self._prior
         misfit, penalty = (
@@ -110,6 +116,7 @@ def _descend(descent: _Descent, prior: Array, request: Request, monitor: Monitor
         lams.append(lam)
         step = (outcome.x - descent.x).astype(prior.dtype)
         change = safe_norm(step) / (max(safe_norm(outcome.x - prior), least_size) or 1.0)
+        change = max(change, descent.effect(step))
         objective, at_rounding = descent.advance(step, lam)
         # With large residuals the convergence is only linear, and the error exceeds the step.
         error = change / max(1 - change / last_change, 0.1)

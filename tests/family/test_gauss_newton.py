@@ -99,3 +99,11 @@ def test_gauss_newton_refuses_with_the_reason(options, message):
     problem = {"model": np.exp, "b": [2, 3], "lam": 0.1, "jacobian": lambda x: np.diag(np.exp(x)), "x0": [0, 0]}
     with pytest.raises((ValueError, TypeError), match=message):
         st.gauss_newton(**problem | options)
+
+
+def test_an_unknown_in_small_units_is_solved_for_too():
+    def model(x):
+        return np.r_[x[0], np.exp(1e9 * x[1])]
+
+    result = st.gauss_newton(model, [1e3, np.e], 0, jacobian=lambda x: np.diag([1, 1e9 * model(x)[1]]), x0=[1e3, 5e-9])
+    np.testing.assert_allclose(result.x, [1e3, 1e-9], rtol=1e-4)

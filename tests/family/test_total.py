@@ -154,3 +154,12 @@ def test_truncated_total_least_squares_chooses_its_rank(rng):
     assert problem.error(st.truncated_total_least_squares(A, problem.data(0.01)).x) < 0.12
     with pytest.raises(ValueError, match="lower rank"):
         st.truncated_total_least_squares([[1], [0]], [0, 2], 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("scale", [1e-9, 1e-18])
+def test_a_tiny_solution_is_tikhonovs(method, scale):
+    problem = gallery.gravity(60)
+    b = problem.data(noise=0.01)
+    result = st.total_least_squares(problem.A, scale * b, 0.1, method=method)
+    assert error(result.x / scale, tikhonov(problem.A, b, 0.1)) < 1e-5

@@ -1,6 +1,7 @@
 """The global minimum of a small total least-squares problem, under a penalty or a bound."""
 
 import math
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -78,7 +79,10 @@ def penalised(problem: SmallProblem, lam: float) -> Point:
     for _ in range(len(downhill) + 12):
         far, factor = downhill.pop(0) if downhill else trial(near.size * factor), factor if downhill else factor**2
         if far.slope * near.slope <= 0:
-            return trial(log_root(lambda size: trial(size).slope, *sorted([near.size, far.size]))).point
+            # A slope that is lost in rounding can change sign when the root finder computes it again.
+            with suppress(ValueError):
+                return trial(log_root(lambda size: trial(size).slope, *sorted([near.size, far.size]))).point
+            return min(near, far, key=lambda item: abs(item.slope)).point
         if far.size < 1e-40 * scale:
             break
         near = far
