@@ -39,7 +39,8 @@ class KernelPath:
         size = max(np.abs(eigenvalues).max(), samples.level @ matrix.level_image)
         if eigenvalues[samples.has_intercept :].min(initial=0) < -1e-6 * size:
             raise IndefiniteError
-        first = int(np.searchsorted(eigenvalues, 1e-14 * size, "right"))
+        self._targets, self._resolution = samples.targets, 1e-14 * size
+        first = int(np.searchsorted(eigenvalues, self._resolution, "right"))
         self._eigenvalues, self._vectors = eigenvalues[first:], vectors[:, first:]
         coefficients = self._vectors.T @ samples.targets
         outside = samples.targets - self._vectors @ coefficients
@@ -47,6 +48,11 @@ class KernelPath:
         self.smoother = Smoother(
             values, rows, coefficients, outside, fixed, samples.shares, samples.count, 1e-6 * size**0.5
         )
+
+    def resolves(self, alphas: Array) -> bool:
+        """False if an α is so small that the eigenvalues which rounding hid could have fitted more of its target."""
+        unfitted = np.linalg.norm(self.smoother.outside, axis=0) > 1e-4 * np.linalg.norm(self._targets, axis=0)
+        return not np.any(unfitted & (alphas > 0) & (alphas < self._resolution))
 
     def solve(self, alphas: Array) -> Array:
         """The dual coefficients, less any part that the kernel maps to zero as far as rounding shows."""

@@ -168,7 +168,7 @@ class KernelIteration:
         first = round(math.log(max(self._nystrom.eigenvalues[-1] / greatest, _LEAST_ALPHA), _RATIO))
         while True:
             lowest = math.ceil(math.log(self._reach() / greatest, _RATIO) - 1e-9)
-            places = (min(max(math.log(choice.lam**2 / greatest, _RATIO), lowest), 3) for choice in choices)
+            places = (min(max(math.log(choice.lam**2 / greatest, _RATIO), lowest - 1), 3) for choice in choices)
             wanted = {max(round(place) + side, lowest) for place in places for side in (-1, 0, 1)} - done
             if not wanted:
                 return _no_less(choices, greatest * _RATIO**lowest, Verdict.NO_NOISE)

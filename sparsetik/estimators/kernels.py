@@ -39,6 +39,8 @@ class Kernel:
     is_reentrant = True
     #: Whether `block` works in single precision, given sides of that type.
     narrows = False
+    #: The dimension of the feature space.
+    features = math.inf
 
     def sides(self, X: Any) -> tuple[Any, Any]:
         X = X.astype(float, copy=False)
@@ -52,8 +54,9 @@ class Kernel:
 class Polynomial(Kernel):
     """(gamma x·y + coef0) ** degree."""
 
-    def __init__(self, gamma: float, degree: int, coef0: float) -> None:
+    def __init__(self, gamma: float, degree: int, coef0: float, variables: int) -> None:
         self._gamma, self._degree, self._coef0 = gamma, degree, coef0
+        self.features = math.comb(variables + degree - (coef0 == 0), degree)
 
     def block(self, left: Any, right: Any) -> Array:
         base = _inner_products(self._gamma * left, right)
@@ -62,19 +65,6 @@ class Polynomial(Kernel):
         for _ in range(self._degree - 1):  # Many times quicker than `power`.
             values = values * base
         return values
-
-
-class Linear(Kernel):
-    """x·y, from a centre, which changes no prediction if there is an intercept."""
-
-    def __init__(self, centre: Array | None) -> None:
-        self._centre = centre
-
-    def sides(self, X: Any) -> tuple[Any, Any]:
-        return super().sides(X if self._centre is None else _dense(X) - self._centre)
-
-    def block(self, left: Any, right: Any) -> Array:
-        return _inner_products(left, right)
 
 
 class Matern(Kernel):
@@ -152,13 +142,13 @@ def kernel_of(estimator: Any, samples: Samples) -> Kernel:
         raise ValueError(f"kernel={estimator.kernel!r} has no use for {key}={given[key]!r}")
     if callable(name):
         return Given(name)
+    if name == "linear":
+        return Polynomial(1.0, 1, 0.0, samples.X.shape[1])
 
     X, fractions = samples.X, samples.weights / samples.weights.sum()
     mean = X.T @ fractions
     # Sparse samples with few features are quicker, and no larger than the preconditioner, when dense.
     centre = None if scipy.sparse.issparse(X) and X.shape[1] > 100 else mean
-    if name == "linear":
-        return Linear(centre if samples.has_intercept else None)
     if name == "polynomial" or centre is None:
         size = fractions @ _squared_norms(scipy.sparse.csr_array(X, dtype=float)) - (name != "polynomial") * mean @ mean
     else:
@@ -168,7 +158,7 @@ def kernel_of(estimator: Any, samples: Samples) -> Kernel:
         degree = given.get("degree", 3)
         if not isinstance(degree, Integral) or degree < 1:
             raise ValueError(f"degree must be a positive integer, not {degree!r}")
-        return Polynomial(gamma, int(degree), checked_number("coef0", given.get("coef0", 1.0)))
+        return Polynomial(gamma, int(degree), checked_number("coef0", given.get("coef0", 1.0)), X.shape[1])
     nu = math.inf if name == "gaussian" else checked_number("nu", given.get("nu", 1.5), positive=True)
     if _GREATEST_NU < nu < math.inf:
         raise ValueError(f'nu must be at most {_GREATEST_NU}, not {nu}; the limit of large nu is kernel="gaussian"')

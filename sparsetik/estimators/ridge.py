@@ -29,7 +29,8 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     alpha : float, array of one for each target, or {"auto", "loo", "gcv", "reml", "plugin"}
         λ², or the rule that chooses it for each target: exact leave-one-out, generalised cross-validation,
         restricted maximum likelihood, or the plug-in estimator, which needs more samples than features.
-        "auto" is "loo" under the direct method and "gcv" under the iterative one.
+        "auto" is "loo" under the direct method and "gcv" under the iterative one. If the model could fit every
+        row exactly, "auto" leaves a row's copies out with it.
     fit_intercept : bool
         The intercept is not penalised, and sparse X stays sparse.
     positive : bool
@@ -78,7 +79,19 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_iteration(self)
         samples = Samples(self, X, y, sample_weight)
         alpha = checked_alpha(self.alpha, _RULES, samples.targets.shape[1])
+        if isinstance(alpha, str) and alpha == "auto":
+            samples.merge_copies(samples.X.shape[1])
         design, means = design_of(samples)
+        coefficients, alphas, statuses = self._solve(design, means, samples, alpha)
+        self.coef_ = samples.shaped(coefficients.T.astype(samples.X.dtype))
+        self.intercept_ = samples.shaped((samples.means - means @ coefficients).astype(samples.X.dtype))
+        self.alpha_, self.status_ = samples.shaped(alphas), worst(statuses)
+        return self
+
+    def _solve(
+        self, design: Design, means: Array, samples: Samples, alpha: str | Array
+    ) -> tuple[Array, Array, list[Status]]:
+        """The coefficients, with a column for each target, and their alphas."""
         direct = self._is_direct(design, alpha if isinstance(alpha, str) else None, samples)
         path, statuses = None, [Status.CONVERGED]
         if not isinstance(alpha, str):
@@ -99,10 +112,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
             results = ridge_iterative.solve(design, samples.targets, alphas, self.positive, self.rtol, self.seed)
             coefficients = np.column_stack([result.x for result in results])
             statuses += [result.status for result in results]
-        self.coef_ = samples.shaped(coefficients.T.astype(samples.X.dtype))
-        self.intercept_ = samples.shaped((samples.means - means @ coefficients).astype(samples.X.dtype))
-        self.alpha_, self.status_ = samples.shaped(alphas), worst(statuses)
-        return self
+        return coefficients, alphas, statuses
 
     def _is_direct(self, design: Design, rule: str | None, samples: Samples) -> bool:
         """Whether to decompose the design. Options that do not go together are refused."""

@@ -20,6 +20,10 @@ class RidgePath:
         if self._is_tall:
             values, self._vectors = gram_svd(design, means * np.sqrt(samples.weights.sum()), eps)
         else:
+            if eps > np.finfo(float).eps:
+                # A column in large units has large rounding errors, but they blur only its own direction.
+                squares = design.gram_diagonal() + samples.weights.sum() * means**2
+                eps *= min(np.median(squares[squares > 0]) / squares.mean(), 1) ** 0.5 if squares.any() else 1
             values, self._vectors = gram_svd(design.transposed(), samples.roots * np.linalg.norm(means), eps)
         self._values, self._scaled = values, self._vectors / values if self._is_tall else self._vectors
         least = values.min() if values.size else 1.0
@@ -44,6 +48,10 @@ class RidgePath:
         """Some rows of U, or of U × block."""
         vectors = self._scaled if block is None else self._scaled @ block
         return self._design.times(vectors, rows) if self._is_tall else vectors[rows]
+
+    def least_norm_duals(self) -> Array:
+        """The least d for which the design's transpose times d is the solution at α = 0."""
+        return self._rows(slice(None), self._coefficients / self._values[:, None] ** 2)
 
     def solve(self, alphas: Array) -> Array:
         """The coefficients, with a column for each target."""

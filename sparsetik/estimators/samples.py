@@ -3,10 +3,20 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from ..backend.vectors import Array
 from .options import check_flags
+
+_FEW_REPLICATES = 1.05  # Distinct samples for each distinct row of X.
+
+
+def _row_key(X: Any, row: int) -> int:
+    if not scipy.sparse.issparse(X):
+        return hash(X[row].tobytes())
+    span = slice(*X.indptr[row : row + 2])
+    return hash((X.indices[span].tobytes(), X.data[span].tobytes()))
 
 
 class Samples:
@@ -36,12 +46,38 @@ class Samples:
             if not weights.any():
                 raise ValueError("every sample_weight is zero, so there is nothing to fit")
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        self.X, self.weights, self.roots = X, weights, np.sqrt(weights)
         self.is_flat, self.has_intercept = y.ndim == 1, bool(estimator.fit_intercept)
+        self._hold(X, y.reshape(len(y), -1), weights, np.maximum(weights, 1))
+
+    def _hold(self, X: Any, y: Array, weights: Array, observations: Array) -> None:
+        self.X, self._y, self.weights, self.roots = X, y, weights, np.sqrt(weights)
         self.level = self.roots * (self.has_intercept / np.sqrt(weights.sum()))
-        self.shares = 1 / np.maximum(weights, 1)
-        self.count = float(np.maximum(weights, 1).sum()) - self.has_intercept
-        self.targets, self.means = self.standardised(y.reshape(len(y), -1))
+        self.shares, self.count = 1 / observations, float(observations.sum()) - self.has_intercept
+        self.targets, self.means = self.standardised(y)
+
+    def merge_copies(self, features: float) -> None:
+        """Make a row and its copies one observation, if a model of this many features can fit every row exactly.
+
+        Each copy would predict the others perfectly, so a rule would see no noise. The fit at any α is unchanged.
+        """
+        X, capacity, size = self.X, features + self.has_intercept, len(self._y)
+        responses = np.unique(self._y[:, 0]).size
+        if responses > capacity:
+            return
+        firsts, rows = np.arange(size), set[int]()
+        if responses < size:
+            seen: dict[tuple[int, bytes], int] = {}
+            for index, response in enumerate(self._y):
+                rows.add(key := _row_key(X, index))
+                firsts[index] = seen.setdefault((key, response.tobytes()), index)
+                if len(seen) > capacity:
+                    return
+            # Where replicates disagree, those that agree do so by chance, and are observations in their own right.
+            if len(seen) > _FEW_REPLICATES * len(rows):
+                return
+        kept = np.flatnonzero(firsts == np.arange(size))
+        X = X if kept.size == size else X[kept]
+        self._hold(X, self._y[kept], np.bincount(firsts, self.weights)[kept], np.ones(kept.size))
 
     def standardised(self, columns: Array) -> tuple[Array, Array]:
         """Dense columns, weighted and, given an intercept, centred; and their means."""

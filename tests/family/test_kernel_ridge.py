@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_ridge import KernelRidge as Peer
 from sklearn.metrics.pairwise import laplacian_kernel, linear_kernel, polynomial_kernel, rbf_kernel
 
+from sparsetik import ConvergenceWarning
 from sparsetik.estimators import KernelRidge, Ridge
 from tests.family.test_ridge import best_alpha
 from tests.reference import draw, error
@@ -164,3 +165,37 @@ def test_a_large_fit_never_holds_the_kernel_matrix(count, threads, rng):
 def test_kernel_ridge_refuses_with_the_reason(options, message, method, rng):
     with pytest.raises(ValueError, match=message):
         KernelRidge(method=method, **options).fit(*wavy(rng, 30))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_copies_do_not_hide_the_noise(method, rng):
+    (X, y), counts = wavy(rng, 300, features=2), rng.integers(2, 6, 300)
+    once, weighted = (KernelRidge(kernel="matern", method=method).fit(X, y, weights) for weights in (None, counts))
+    repeated = KernelRidge(kernel="matern", method=method).fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert weighted.alpha_ == pytest.approx(counts.mean() * once.alpha_, rel=0.5)
+    assert error(repeated.predict(X), weighted.predict(X)) < 1e-9
+
+
+def test_replicates_that_agree_by_chance_are_still_observations(rng):
+    X = rng.integers(0, 4, (200, 1))
+    y = rng.random(200) < np.array([0.1, 0.9, 0.2, 0.8])[X[:, 0]]
+    assert KernelRidge().fit(X, y).alpha_ == KernelRidge("loo").fit(X, y).alpha_
+
+
+@pytest.mark.parametrize("alpha", ["auto", 0, 1e-3])
+def test_the_linear_kernel_keeps_a_feature_in_small_units(alpha, rng):
+    X = draw(rng, (100, 2)) * [1e8, 1]
+    assert error(KernelRidge(alpha, kernel="linear").fit(X, X[:, 1]).predict(X), X[:, 1]) < 1e-4
+
+
+@pytest.mark.parametrize("features", [4, 50])
+def test_the_linear_kernels_attributes_give_its_predictions(features, rng):
+    X, y, weights = 3 + draw(rng, (30, features)), draw(rng, (30, 2)), rng.uniform(0.2, 3, 30)
+    model = KernelRidge([0, 2], kernel="linear").fit(X, y, weights)
+    assert error(X @ model.X_fit_.T @ model.dual_coef_ + model.intercept_, model.predict(X)) < 1e-9
+
+
+def test_an_alpha_that_rounding_swamps_is_reported(rng):
+    X = draw(rng, (100, 2)) * [1e4, 1]
+    with pytest.warns(ConvergenceWarning, match="rounding"):
+        assert not KernelRidge(1, kernel="poly", gamma=1).fit(X, X[:, 1]).status_.converged

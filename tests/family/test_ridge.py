@@ -277,3 +277,22 @@ def test_ridge_refuses_with_the_reason(options, message):
 def test_leave_one_out_refuses_a_matrix_that_is_too_large():
     with pytest.raises(ValueError, match="above the limit"):
         Ridge("loo").fit(scipy.sparse.eye_array(20000), np.arange(20000))
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("method", ["direct", "iterative"])
+@pytest.mark.parametrize("rounded", [False, True])
+def test_copies_do_not_hide_the_noise_from_a_wide_model(container, method, rounded, rng):
+    X, y = regression(rng, (60, 80), noise=3)
+    y, copied = y.round() if rounded else y, np.tile(np.arange(60), 4)
+    once = Ridge(method=method).fit(X, y)
+    for data in ((container(X), y, np.full(60, 4)), (container(X[copied]), y[copied])):
+        assert Ridge(method=method).fit(*data).alpha_ == pytest.approx(4 * once.alpha_, rel=0.05)
+
+
+@pytest.mark.parametrize("alpha", ["auto", 1.0])
+def test_a_time_stamp_in_single_precision_does_not_hide_the_other_features(alpha, rng):
+    X, y = regression(rng, (25, 60))
+    X = np.column_stack([1.7e9 + 1e7 * draw(rng, 25), X]).astype(np.float32)
+    single, double = (Ridge(alpha).fit(X.astype(dtype), y) for dtype in (np.float32, float))
+    assert error(single.coef_, double.coef_) < 1e-4
