@@ -6,7 +6,7 @@ numba's own OpenMP layer kills a forked child and fights threaded BLAS for cores
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import pairwise
 from numbers import Integral
@@ -105,6 +105,20 @@ def side_by_side(tasks: Sequence[Callable[[], Outcome]], work: float) -> list[Ou
             _own.count = outer
 
     return run_parts(run, tasks)
+
+
+def interruptibly(task: Callable[[], Outcome]) -> Outcome:
+    """Run one long library call on a thread of its own, so that Ctrl-C need not wait for it."""
+    future: Future[Outcome] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(task())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future.result()
 
 
 def run_ranges(task: Callable[[int, int], Outcome], length: int, work: float) -> list[Outcome]:

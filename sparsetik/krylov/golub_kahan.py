@@ -98,6 +98,10 @@ class Bidiagonalisation:
         """Whether the Krylov space is invariant, so that the projection is exact."""
         return self.alphas[-1] == 0
 
+    @property
+    def stores_basis(self) -> bool:
+        return self._basis is not None
+
     def _orthogonalise(self, vector: Array, length: float) -> float:
         count = len(self.alphas)
         if self._basis is None or count == len(self._basis):

@@ -6,8 +6,7 @@ from .system import System
 
 _CALL = 5e3  # The interpreter's share of one product.
 _BLAS = 0.05  # One multiplication inside a blocked factorisation.
-# One LAPACK call cannot be interrupted, so a direct method is picked only if it is this quick.
-_LONGEST_FACTORISATION = 3e9
+_LONGEST_FACTORISATION = 3e10  # That is picked unasked.
 #: The most matrix entries that a direct method may hold.
 MOST_ENTRIES = 10**8
 
@@ -41,6 +40,11 @@ def _decomposing(system: System) -> float:
     short, long = sorted((entries(system) // columns, columns))
     roots = _BLAS * 8 * system.whole_shape[0] ** 3 if system.metric else 0
     return roots + (1 if system.plain else 3) * (_BLAS * short**2 * (4 * long + 6 * short) + 100 * short**2)
+
+
+def takes_long(system: System) -> bool:
+    """Whether a dense decomposition would take more than about half a second."""
+    return system.diagonal_form is None and _decomposing(system) > 5e8
 
 
 def suits_cholesky(system: System) -> bool:

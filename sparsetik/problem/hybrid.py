@@ -42,6 +42,7 @@ class KrylovSearch(Search[Bidiagonalisation]):
     def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
         super().__init__(columns, request, samples)
         self._steps = _FIRST_STEPS
+        self._choices: dict[int, float] = {}
         self._patience = max(_PATIENCE, (request.maxiter or 0) // 3)
         self._brackets: dict[Bidiagonalisation, tuple[int, Measure, Measure]] = {}
 
@@ -83,11 +84,21 @@ class KrylovSearch(Search[Bidiagonalisation]):
             unresolved |= above.unfiltered(grid) - objective > _GAP * objective + rounding
         return float(grid[unresolved].max(initial=0))
 
+    def _is_steady(self) -> bool:
+        """Whether the default rule's choice has stood while the steps more than doubled.
+
+        One that the projection holds up falls with every step; this one rests on noise that is plain to see.
+        """
+        since = max((steps for steps in self._choices if steps <= self._steps / 2.4), default=0)
+        lams = [lam for steps, lam in self._choices.items() if steps >= since]
+        return self.rule.takes_estimates and since > 0 and bool(np.max(lams) < 1.2 * np.min(lams))
+
     def settle(self, choice: Choice, spectrum: Spectrum) -> Choice | None:
         # Even a large λ is trusted only once the spectrum has been explored to some depth.
         needed = min(choice.lam / _MARGIN, spectrum.extent[1] / 30)
         resolved = self._least_resolved(spectrum)
-        if resolved <= needed:
+        self._choices[self._steps] = choice.lam if choice.verdict is Verdict.FOUND else math.nan
+        if resolved <= needed or (resolved <= spectrum.extent[1] / 30 and self._is_steady()):
             return choice
         if self._steps >= self._patience:
             return choice if resolved <= choice.lam else choice._replace(lam=resolved, verdict=Verdict.UNRESOLVED)
@@ -98,7 +109,9 @@ class KrylovSearch(Search[Bidiagonalisation]):
     def finish(self, index: int, lam: float) -> Solution:
         column, process, request = self.columns[index], self.projections[index], self.request
         named = request.method not in ("auto", "hybrid") or request.preconditioner not in ("auto", None)
-        if named and column.monitor.halt is None:
+        # Without a stored basis the second pass starts afresh anyway, so it may as well have a preconditioner.
+        afresh = request.method == "auto" and not process.stores_basis
+        if (named or afresh) and column.monitor.halt is None:
             iteration = Iteration(column.system, lam, request.method, request.preconditioner)
             step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
             return column.conclude(step, request.rtol, iteration.name)

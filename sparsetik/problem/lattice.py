@@ -24,7 +24,7 @@ _RATIO = 3.0  # Between neighbouring trial values.
 _HIGHEST = 24  # A power of that ratio, counted from the balanced λ.
 _EXACT_RTOLS = 2e-4, 4e-3  # For the data and the probes, under rules that look for a shallow minimum.
 _SCOUTING_STEPS = 100
-_PATIENCE = 1000  # Steps in one trial, after which a search that has met no noise goes no lower.
+_PATIENCE = 600  # Steps in one trial, after which a search that has met no noise goes no lower.
 _FEWEST_KEPT, _KEPT_ENTRIES = 4, 2**24
 
 

@@ -1,12 +1,13 @@
 """Picks the method for columns that share one λ, and runs it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..backend.threads import interruptibly
 from ..backend.vectors import Array
 from ..rules.catalogue import Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
@@ -44,6 +45,11 @@ def exact_form(system: System) -> Exact:
     return system.diagonal_form or system.decomposition
 
 
+def _patiently(system: System, task: Callable[[], Any]) -> Any:
+    """Run a task that may have to decompose the system."""
+    return interruptibly(task) if costs.takes_long(system) and system.ranks.team is None else task()
+
+
 def _choose_from(forms: Sequence[Any], columns: list[Column], rule: Rule, request: Request) -> Choice:
     """Choose λ from each column's exact form or periodogram."""
     pairs = list(zip(forms, columns, strict=True))
@@ -72,7 +78,7 @@ def solve_directly(column: Column, lam: float) -> Solution:
     if unfactored and not needs_rank and costs.suits_cholesky(system) and costs.entries(system) <= costs.MOST_ENTRIES:
         x = system.normal_equations.solve(system.whole_and_white(column.data), lam)
     if x is None:
-        x = exact_form(system).solve(column.data, lam)
+        x = _patiently(system, partial(exact_form(system).solve, column.data, lam))
     x, residual = np.ascontiguousarray(x, column.data.dtype), column.data.copy()
     misfit = system.A.apply(x, residual, -1.0, 1.0)
     # At the minimum the objective is dataᴴ residual, which needs no product with Γ.
@@ -89,6 +95,7 @@ def _iterate(column: Column, lam: float, request: Request) -> Solution:
 def _directly(columns: list[Column], request: Request) -> tuple[Choice, list[Solution]]:
     if isinstance(request.lam, Rule):
         forms = [exact_form(column.system) for column in columns]
+        _patiently(columns[0].system, lambda: [form.counts for form in forms])
         choice = _choose_from(forms, columns, request.lam, request)
     else:
         choice = Choice(request.lam)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend.vectors import Array
 from ..rules.catalogue import Rule
-from ..rules.choice import Choice
+from ..rules.choice import Choice, Verdict
 from ..spectral.spectrum import Measure, Spectrum, total
 from .column import Column, Solution
 from .inputs import Request
@@ -148,6 +148,10 @@ class Search(ABC, Generic[Projection]):
             settled = self.settle(choice, spectrum)
             if settled is None:
                 continue
-            samples = dict.fromkeys(self._samples) if rule.needs_trace and not spectrum.is_trivial else {}
+            if settled.verdict is Verdict.UNRESOLVED:
+                return settled
+            # Far below every singular value, a better λ would not change x.
+            matters = rule.needs_trace and not spectrum.is_trivial and settled.lam > spectrum.counts.bottom() / 10
+            samples = dict.fromkeys(self._samples) if matters else {}
             if not sum(sample.enlarge(spectrum, settled.lam, rule) for sample in samples):
                 return settled

@@ -152,7 +152,10 @@ def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0
         return Choice(high, Verdict.NO_SIGNAL)
     choice = _least_regret(energies, fit, spectrum, caution)
     if choice.lam < 4 * low:
-        return Choice(low, Verdict.NO_NOISE)
+        # Rows outside A's range can show the noise plainly, although it is too slight to call for any λ.
+        outside = energies.weights[energies.nodes == 0].sum() / energies.weights.sum()
+        seen = low > spectrum.floor and outside > max(100 * spectrum.eps, 1e-6) ** 2
+        return Choice(low, Verdict.FOUND if seen else Verdict.NO_NOISE)
     if noise is None and not spectrum.coarse:
         choice = _clear_of_coloured_noise(choice, spectrum)
     # Only data below the knee show the noise; without any, the knee is an extrapolation.
