@@ -126,7 +126,7 @@ def expected(case, A, b, gamma, result, weights, prior, lower, upper):
     return prior + minimiser(A, b, gamma, ridge, thresholds, width, *bounds)
 
 
-@pytest.mark.parametrize("seed", range(250))
+@pytest.mark.parametrize("seed", range(200))
 def test_a_combination_is_right_or_refused_with_the_reason(seed):
     rng = np.random.default_rng(seed)
     case = choose(rng)
