@@ -46,7 +46,7 @@ def _libraries() -> tuple[Any, int, Any]:
         from threadpoolctl import ThreadpoolController
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(_MPI_MISSING, name=error.name) from error
-    return MPI, MPI.Comm.Create_keyval(), ThreadpoolController()
+    return MPI, MPI.Comm.Create_keyval(), ThreadpoolController().select(user_api="blas")
 
 
 class Team:
@@ -110,7 +110,9 @@ class Team:
             return
         self._guarded, failure = True, None
         try:
-            with threads.at_most(self._threads), self._blas.limit(limits=self._threads, user_api="blas"):
+            # A limit can also raise the number of threads, above what the user has allowed.
+            allowed = min([self._threads, *(library["num_threads"] for library in self._blas.info())])
+            with threads.at_most(self._threads), self._blas.limit(limits=allowed):
                 yield
         except _PeerFailedError:
             pass

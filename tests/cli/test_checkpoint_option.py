@@ -1,5 +1,6 @@
 """`--checkpoint`: a command that was cut short goes on from where it was."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +56,12 @@ def test_a_checkpoint_cannot_be_the_output_or_spoil_an_input(lines, run):
     assert "different names" in run(f"{lines['solve']} -o x.npy --checkpoint x.npy", 1).err
     assert "not a sparsetik checkpoint" in run(f"{lines['solve']} -o x.npy --checkpoint b.npy", 1).err
     assert np.load("b.npy").shape == (300,)
+
+
+def test_version_1_of_a_volumes_checkpoint_still_resumes(run):
+    np.save("scan.npy", np.broadcast_to(np.float32([0, 0, 1, 2, 2, 1, 0, 0]), (12, 2, 8)))
+    line = "ct scan.npy --line-integrals --degrees 0:180 --center 3.5 --lam 0.5"
+    shutil.copytree(Path(__file__).parent / "stored", ".", dirs_exist_ok=True)
+    assert "1 of 1 slabs are in the checkpoint" in run(f"{line} -o old.npy --checkpoint volume-1").err
+    run(f"{line} -o new.npy")
+    assert error(np.load("old.npy"), np.load("new.npy")) < 0.05

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,9 @@ def mpiexec():
 
     def run(ranks, *arguments, seconds=180):
         command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
-        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        # Every rank also computes the serial answers, and their BLAS pools would spin against each other.
+        options = {"cwd": ROOT, "env": os.environ | {"OPENBLAS_NUM_THREADS": "1"}, "text": True}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as job:
             try:
                 output = job.communicate(timeout=seconds)
             except subprocess.TimeoutExpired:

@@ -38,8 +38,8 @@ def check_bounds_match_scipy(rng):
 
 
 def check_penalties_and_their_rules_match_the_serial_ones(rng):
-    A = gaussian_blur(60, 1).round(6)
-    steps, spikes = (noisy(A @ x, 0.05, rng) for x in (signal(60), 1.0 * (np.arange(60) % 13 == 5)))
+    A = gaussian_blur(60, 0.7).round(6)
+    steps, spikes = (noisy(A @ x, 0.15, rng) for x in (signal(60), 1.0 * (np.arange(60) % 13 == 5)))
     for b, lam, options in (
         (steps, 0.2, {"penalty": "tv", "gamma": st.Gradient(60), "bounds": (0, None)}),
         (steps, "auto", {"penalty": "tv", "gamma": st.Gradient(60)}),

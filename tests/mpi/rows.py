@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.sparse
+import threadpoolctl
 from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
@@ -83,6 +84,19 @@ def check_a_step_takes_two_reductions_and_long_messages_go_in_pieces(rng):
         assert counts[1][0] - counts[0][0] <= 2 * (counts[1][1] - counts[0][1]) + 1
         assert error(result.x, tikhonov(A, b, 1, np.diff(np.eye(200), axis=0))) < 1e-7
     team._MESSAGE_BYTES = longest
+
+
+def check_a_users_limit_on_blas_threads_stays(rng):
+    seen = set()
+
+    def note(_):
+        seen.update(
+            library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"
+        )
+
+    with threadpoolctl.threadpool_limits(1):
+        st.lsqr(np.eye(2), np.ones(2), callback=note, comm=comm)
+    assert seen == {1}
 
 
 def check_one_rank_can_stop_or_fail_them_all(rng):

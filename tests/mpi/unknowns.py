@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import sparsetik as st
-from benchmarks.problems import gaussian_blur, signal
+from benchmarks.problems import signal
 from sparsetik import gallery
 from sparsetik.backend.team import Team
 from sparsetik.distributed import SplitOperator, from_rows, share, split
@@ -87,9 +87,9 @@ def check_a_users_own_operator(rng):
 
 
 def check_rules_and_traces_match_the_serial_ones(rng):
-    A = scipy.sparse.csr_array(gaussian_blur(300, 2).round(12))
-    b, part = noisy(A @ signal(300), 0.02, rng), mine(300)
-    ours, gradient = from_rows(A[part], comm, part), st.Gradient(300)
+    A = scipy.sparse.diags_array([0.1, 0.25, 0.3, 0.25, 0.1], offsets=range(-2, 3), shape=(9000, 9000)).tocsr()
+    b, part = noisy(A @ np.tile(signal(90), 100), 0.2, rng), mine(9000)
+    ours, gradient = from_rows(A[part], comm, part), st.Gradient(9000)
     for whole, rule in (None, "auto"), (None, "gcv"), (gradient, "auto"):
         serial = st.solve(A, b, rule, gamma=whole, method="hybrid")
         result = st.solve(ours, b[part], rule, gamma=whole and split(whole, comm, part))
@@ -97,7 +97,7 @@ def check_rules_and_traces_match_the_serial_ones(rng):
         assert len(set(comm.allgather((result.lam, result.iterations)))) == 1
         assert error(joined(result.x), st.solve(A, b, result.lam, gamma=whole).x) < 1e-5
     trace = st.degrees_of_freedom(ours, 0.3, rtol=0.1)
-    assert trace.value == pytest.approx(st.degrees_of_freedom(A, 0.3).value, rel=0.1)
+    assert trace.value == pytest.approx(st.degrees_of_freedom(A, 0.3, rtol=0.1).value, rel=1e-3)
 
 
 def check_slabs_give_the_serial_volume(rng):

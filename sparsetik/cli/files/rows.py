@@ -11,6 +11,7 @@ from ...backend.team import Team
 from ...backend.vectors import Array
 from ...operators.split.shares import even_edges
 from .arrays import read_matrix
+from .containers import npy_header
 from .paths import describe, reading, split_source, suffix
 
 
@@ -63,11 +64,7 @@ def _dense_rows(path: Path, team: Team) -> tuple[Array, list[int]] | None:
 
 def _entries(archive: Any, name: str, start: int, stop: int) -> Array:
     with archive.zip.open(f"{name}.npy") as file:
-        formats = np.lib.format
-        read_header = (
-            formats.read_array_header_1_0 if formats.read_magic(file)[0] == 1 else formats.read_array_header_2_0
-        )
-        dtype = read_header(file)[2]
+        dtype = npy_header(file)[2]
         file.seek(start * dtype.itemsize, 1)
         return np.frombuffer(file.read((stop - start) * dtype.itemsize), dtype).astype(dtype.newbyteorder("="))
 

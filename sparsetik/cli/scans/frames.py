@@ -109,11 +109,12 @@ def folder_frames(folder: Path, files: list[Path]) -> Frames:
 def _tiff_frames(path: Path, open_files: ExitStack) -> Frames:
     import tifffile
 
-    from ..files.tiff import damage_as_error
+    from ..files.tiff import check_complete, damage_as_error
 
     with damage_as_error():
         file = open_files.enter_context(tifffile.TiffFile(path))
         series = [part for part in file.series if not part.keyframe.is_reduced]
+        check_complete(series)
         if len(series) == 1 and series[0].dataoffset is not None and not series[0].axes.endswith("S"):
             # ImageJ's large stacks have only one page, so their frames are found by position.
             layout = file.byteorder + series[0].dtype.char, "r", series[0].dataoffset, series[0].shape
