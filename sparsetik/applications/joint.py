@@ -105,6 +105,8 @@ def solve_joint(
         redundancies = np.maximum(counts - np.bincount(owner, leverages), 1e-3)
         squares = base * np.abs(np.where(base > 0, problem.A @ outcome.x - b, 0)) ** 2
         previous, levels = levels, np.maximum(np.sqrt(np.bincount(owner, squares) / redundancies), signal / _WIDEST)
+        if isinstance(lam, str) and lam == "auto":
+            options["noise"] = 1.0  # From now on the data are divided by their noise levels.
         if not outcome.status.converged or np.allclose(levels, previous, rtol=_SETTLED, atol=0):
             status = Status.CONVERGED
             break

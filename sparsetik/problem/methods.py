@@ -35,8 +35,7 @@ Exact = DiagonalForm | Decomposition | StandardForm | DataSpaceForm
 
 def exact_form(system: System) -> Exact:
     """The system in a basis that diagonalises it."""
-    if system.ranks.splits_unknowns:
-        raise ValueError('method="direct" needs all of x on one rank, but the unknowns are split')
+    system.ranks.check_direct()
     if system.diagonal_form is None and costs.entries(system) > costs.MOST_ENTRIES:
         raise ValueError(
             f'method="direct" would form {costs.entries(system):.1e} matrix entries, and its limit is '
