@@ -1,7 +1,7 @@
 """Restore a blurred image or stack, given its point-spread function (PSF)."""
 
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--psf", required=True, help="a file, gaussian:SIGMA, disk:RADIUS or motion:LENGTH,DEGREES, in pixels")
     options.add_output(parser, "the restored image: .png, .jpg, .tif, .npy, .npz, .mat, .h5 or .csv")
     add("--flip-psf", action="store_true", help="the PSF is stored as a correlation kernel: reverse its axes")
-    add("--linear", action="store_true", help="the image is in sRGB: deblur it in linear light")
+    add(
+        "--linear",
+        action=BooleanOptionalAction,
+        help="deblur an sRGB image in linear light (default: if it fits better)",
+    )
     add(
         "--boundary",
         default="unknown",
@@ -60,7 +64,12 @@ def run(arguments: Namespace) -> int:
         domain = st.Blur(psf, layout.frame, boundary=arguments.boundary).domain_shape
         keywords["gamma"] = options.named_gamma(arguments.gamma, domain)
     blurred = layout.fold(image.colour)
-    white = image.white if arguments.linear else None
+    # These are given in the units of the stored values, or mark pixels that would spoil the trial.
+    as_stored = any(keywords.get(name) is not None for name in ("mask", "weights", "background", "noise"))
+    detected = (
+        arguments.linear is None and not as_stored and srgb.was_blurred_as_light(blurred, psf, layout.channel_axis)
+    )
+    white = image.white if arguments.linear or detected else None
     if white:
         blurred = srgb.to_linear(blurred, white)
         keywords |= _in_linear_light(keywords, white)
@@ -78,6 +87,8 @@ def run(arguments: Namespace) -> int:
     remark = write_images.write_image(arguments.output, image, restored, dtype)
     if arguments.compare:
         pictures.save_comparison(arguments.compare, image, restored, ("Blurred", "Restored"))
+    if detected and not arguments.quiet:
+        print("light     linear, which fits better than the sRGB values")
     return options.report(arguments, result, seconds, remark)
 
 

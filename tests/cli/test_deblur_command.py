@@ -3,6 +3,7 @@ import os
 import numpy as np
 import PIL.Image
 import pytest
+import skimage.data
 import tifffile
 from scipy import io, ndimage
 
@@ -57,6 +58,19 @@ def test_colour_is_restored_in_linear_light_and_alpha_kept(run, rng, samples):
         np.testing.assert_array_equal(np.asarray(restored)[..., -1], sharp[..., -1])
         np.testing.assert_allclose(np.asarray(restored, float), sharp, atol=4)
         assert both.width > both.height
+
+
+@pytest.mark.parametrize("by_a_lens", [True, False])
+def test_linear_light_is_detected(run, by_a_lens):
+    sharp, psf = skimage.data.astronaut()[:256, 100:356], motion_psf(15, 30)
+    values = ndimage.convolve(srgb.to_linear(sharp, 255) if by_a_lens else sharp * 1.0, psf, axes=(0, 1))
+    blurred = (srgb.from_linear(values, 255) if by_a_lens else values).round().astype(np.uint8)
+    PIL.Image.fromarray(blurred).save("y.jpg", quality=92)
+    errors = {}
+    for flag in ("", "--linear", "--no-linear"):
+        run(f"deblur y.jpg --psf motion:15,30 {flag} -o x.npy")
+        errors[flag] = np.linalg.norm(np.load("x.npy").clip(0, 255) - sharp)
+    assert errors[""] == min(errors.values()) < np.linalg.norm(blurred - 1.0 * sharp)
 
 
 @pytest.mark.parametrize("psf", [PSF, np.stack([0.1 * PSF, PSF, 0 * PSF]) / 1.1])
