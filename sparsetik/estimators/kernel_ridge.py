@@ -1,5 +1,6 @@
 """`KernelRidge`: ridge regression in a kernel's feature space."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from .design import design_of
 from .kernel_direct import KernelPath, by_cholesky
 from .kernel_iterative import KernelIteration
 from .kernel_matrix import KernelMatrix, cross_product
-from .kernels import kernel_of
+from .kernels import Kernel, kernel_of
 from .options import LONGEST_DIRECT_SIDE, check_iteration, checked_alpha, insists_on_direct
 from .ridge import Ridge
 from .ridge_direct import RidgePath
@@ -105,9 +106,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         alpha, kernel = checked_alpha(self.alpha, _RULES, samples.targets.shape[1]), kernel_of(self, samples)
         if isinstance(alpha, str) and alpha == "auto":
             samples.merge_copies(kernel.features)
-        self._kernel, self.X_fit_ = kernel, samples.X
-        fit = self._by_features if self.kernel == "linear" else self._by_samples
+        fit = self._by_features if self.kernel == "linear" else partial(self._by_samples, kernel)
         duals, offsets, alphas, statuses = fit(samples, alpha)
+        self._kernel, self.X_fit_ = kernel, samples.X
         self.dual_coef_ = samples.shaped((samples.roots[:, None] * duals).T).T
         self.intercept_ = samples.shaped(samples.means - offsets)
         self.alpha_, self.status_ = samples.shaped(alphas), worst(statuses)
@@ -126,13 +127,15 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._right, self._loads = coefficients.T, samples.shaped(np.eye(alphas.size))
         return duals, means @ coefficients, alphas, statuses
 
-    def _by_samples(self, samples: Samples, alpha: str | Array) -> tuple[Array, Array, Array, list[Status]]:
+    def _by_samples(
+        self, kernel: Kernel, samples: Samples, alpha: str | Array
+    ) -> tuple[Array, Array, Array, list[Status]]:
         """The dual coefficients, the mean of the function that they give, the alphas and the statuses."""
         rule, size = alpha if isinstance(alpha, str) else None, samples.roots.size
         direct = insists_on_direct(self.method, rule, size) or (self.method == "auto" and size <= _MOST_STORED)
         if not isinstance(alpha, str) and not alpha.all():
             _check_interpolation(direct)
-        matrix = KernelMatrix(self._kernel, samples)
+        matrix = KernelMatrix(kernel, samples)
         try:
             duals, alphas, statuses = (self._directly if direct else self._iteratively)(matrix, samples, alpha)
         except IndefiniteError:

@@ -49,6 +49,15 @@ class Basis(NamedTuple):
     def solve(self, data: Array, lam: float) -> Array:
         return self.x @ (self.gains(lam) * (data.conj() @ self.u).conj())
 
+    def resolved(self, A: Array, eps: float) -> "Basis":
+        """Without the last components, which rounding A's entries to `eps` could have made."""
+        if eps <= _EPS:  # The SVD has left those out.
+            return self
+        # Each column errs in proportion to its own size, so a feature in small units is kept.
+        errors = eps * max(A.shape[1] / A.shape[0], 1) ** 0.5 * np.linalg.norm(A, axis=0)
+        real = np.flatnonzero(self.cosines > np.linalg.norm(errors[:, None] * self.x, axis=0))
+        return Basis(*(part[..., : real.max(initial=-1) + 1] for part in self))
+
     def truncated(self, rank: int) -> "Basis":
         """Γ's null space and the `rank` leading components after it."""
         kept = rank + np.count_nonzero(self.sines == 0)
@@ -86,8 +95,12 @@ class Decomposition:
         self._A, self._gamma, self._count, self._eps, self._product = A, gamma, count, eps, product
 
     @cached_property
-    def basis(self) -> Basis:
+    def _whole(self) -> Basis:
         return Basis.of_svd(*thin_svd(self._A)) if self._gamma is None else _generalised(self._A, self._gamma)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return self._whole.resolved(self._A, self._eps)
 
     @cached_property
     def _unregularised(self) -> LeastSquares:
@@ -113,7 +126,11 @@ class Decomposition:
         return self.basis.energies(data, self._count)
 
     def solve(self, data: Array, lam: float) -> Array:
-        return self.basis.solve(data, lam) if lam else self._unregularised.solve(data)
+        if not lam:
+            return self._unregularised.solve(data)
+        # Components that are A's rounding errors belong to the exact answer, and are harmless if λ damps them.
+        damped = lam > 1000 * self._whole.nodes[self.basis.cosines.size :].max(initial=0)
+        return (self._whole if damped else self.basis).solve(data, lam)
 
 
 class Cholesky:

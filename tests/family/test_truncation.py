@@ -102,3 +102,17 @@ def test_a_cut_in_a_flat_spectrum_is_reported_as_unconverged(rng):
 def test_truncation_refuses_with_the_reason(options, message):
     with pytest.raises(ValueError, match=message):
         st.truncated_svd(**{"A": np.eye(3), "b": np.ones(3)} | options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(80, 80), (300, 40), (30, 200)])
+@pytest.mark.parametrize("solver", [st.truncated_svd, st.truncated_total_least_squares, st.solve])
+def test_rounding_to_single_precision_does_not_pass_for_rank(solver, shape, dtype, rng):
+    rows = draw(rng, (5, shape[1]))
+    A, x = draw(rng, (shape[0], 5)) @ rows, draw(rng, 5) @ rows
+    assert error(solver(A.astype(np.float32), (A @ x).astype(dtype)).x, x) < 1e-4
+
+
+def test_a_column_in_small_units_is_kept_in_single_precision(rng):
+    A = (draw(rng, (30, 3)) * [1, 1, 1e-9]).astype(np.float32)
+    assert st.truncated_svd(A, draw(rng, 30, np.float32), 3).rank == 3

@@ -42,7 +42,8 @@ class _TotalTruncation(Truncation):
 
     def _whole(self) -> Basis:
         check_direct(math.prod(self._operator.shape))
-        return Basis.of_svd(*thin_svd(self._operator.to_dense()))
+        matrix = self._operator.to_dense()
+        return Basis.of_svd(*thin_svd(matrix)).resolved(matrix, self._column.system._eps)
 
     def _solution(self, basis: Basis) -> Array:
         """The least x for which [x, −1] is orthogonal to the leading right singular vectors."""
