@@ -1,6 +1,7 @@
 """Files that hold several named arrays: NumPy archives, MATLAB files and HDF5."""
 
 import math
+import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -31,10 +32,11 @@ def read_npy(file: IO[bytes], length: int) -> Any:
 
 def read_npz(path: Path, name: str | None) -> Any:
     """One array of `numpy.savez`, or the matrix of `scipy.sparse.save_npz`."""
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        if name is not None or not {"format", "shape", "data"} <= set(archive):
-            member = archive.zip.infolist()[archive.files.index(_choose(path, name, archive))]
-            with archive.zip.open(member) as content:
+    with zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        if name is not None or not {"format", "shape", "data"} <= set(members):
+            member = members[_choose(path, name, members)]
+            with archive.open(member) as content:
                 return read_npy(content, member.file_size)
     from scipy.sparse import load_npz
 

@@ -57,7 +57,7 @@ def check_complete(parts: Iterable[tifffile.TiffPageSeries]) -> None:
     for part in parts:
         # Of a stack in one piece, only the first page need be parsed.
         for page in filter(None, part.pages if part.dataoffset is None else [part.keyframe]):
-            key, length = page.keyframe, page.parent.filehandle.size
+            key, length = part.keyframe, page.parent.filehandle.size
             ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
             if key.compression == COMPRESSION.NONE and all(page.databytecounts) and not key.is_subsampled:
                 ends.append(key.size * key.bitspersample // 8)
