@@ -140,8 +140,6 @@ def test_a_combination_is_right_or_refused_with_the_reason(seed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = st.solve(given, b, **options)
-    if result.status.name == "MAXITER" and is_nonsmooth(case) and case.lam in ("discrepancy", *TRACE_RULES):
-        pytest.xfail("all the solves of a search for λ share one default maxiter")
     assert result.converged, case
     # A rule may doubt its λ on so few data, but nothing else is to warn.
     assert all(isinstance(case.lam, str) and str(item.message) == str(result.status) for item in caught), case

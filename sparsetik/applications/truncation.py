@@ -93,7 +93,7 @@ def _is_direct(system: System, rank: Any, method: str) -> bool:
 def _sketch(operator: Operator, rank: int, passes: int, column: Column) -> Basis:
     rng, width = np.random.default_rng(column.system.seed), min(2 * rank + 10, *operator.shape)
     u, values, vh = sketched_svd(operator, rank, width, passes, column.data.dtype, rng)
-    resolved = np.count_nonzero(values > 10 * column.system._eps * values.max(initial=0))
+    resolved = np.count_nonzero(values > 10 * column.system.eps * values.max(initial=0))
     return Basis.of_svd(u, values, vh).truncated(int(resolved))
 
 

@@ -3,9 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("sklearn") is None:
-    raise ModuleNotFoundError(
-        'sparsetik.estimators needs scikit-learn: pip install "sparsetik[sklearn]"', name="sklearn"
-    )
+    raise ModuleNotFoundError("sparsetik.estimators needs scikit-learn: pip install scikit-learn", name="sklearn")
 
 from .kernel_ridge import KernelRidge
 from .ridge import Ridge

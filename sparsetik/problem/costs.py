@@ -64,6 +64,6 @@ def direct_steps(system: System, for_rule: bool) -> float:
     if decomposing > _LONGEST_FACTORISATION or entries(system) > MOST_ENTRIES / 4:
         return math.inf
     columns = system.whole_shape[1]
-    cholesky = _BLAS * columns * (entries(system) + columns**2 / 3) / 2
+    cholesky = _BLAS * columns * (entries(system) + columns**2 / 3) / 2 + 5 * columns**2
     factoring = cholesky if suits_cholesky(system) and not for_rule else decomposing
     return (_forming(system) + factoring) / _step(system)

@@ -24,6 +24,7 @@ _RATIO = 3.0  # Between neighbouring trial values.
 _HIGHEST = 24  # A power of that ratio, counted from the balanced λ.
 _EXACT_RTOLS = 2e-4, 4e-3  # For the data and the probes, under rules that look for a shallow minimum.
 _SCOUTING_STEPS = 100
+_LARGEST_EXPLORED = 2**17
 _PATIENCE = 600  # Steps in one trial, after which a search that has met no noise goes no lower.
 _FEWEST_KEPT, _KEPT_ENTRIES = 4, 2**24
 
@@ -45,7 +46,9 @@ class LatticeSearch(Search[_Trials]):
         super().__init__(columns, request, samples)
         self._plan: list[float] = list(request.first_trials)
         self._lowest = -9 if np.finfo(self.dtype).bits == 32 else -24
-        self._longest, self._scouted = 0, False
+        # "hybrid" keeps to a few vectors on a large problem, which rules out forming Γ's matrix.
+        self._explores = request.method == "auto" or self.system.whole_shape[1] <= _LARGEST_EXPLORED
+        self._longest, self._scouted = 0, not self._explores
         self._condition_known = False
 
     def choose(self, rule: Rule, noise: float | None) -> Choice:
@@ -81,7 +84,7 @@ class LatticeSearch(Search[_Trials]):
 
     def _solve(self, trials: _Trials, lam: float, monitor: Monitor, column: Column | None) -> Step:
         # CGLS holds the fewest vectors, and no rule needs more accuracy than it gives.
-        iteration = Iteration(trials.system, lam, "cgls", self.request.preconditioner, explores=True)
+        iteration = Iteration(trials.system, lam, "cgls", self.request.preconditioner, explores=self._explores)
         rtol = (self.request.trial_rtols if self.rule.takes_estimates else _EXACT_RTOLS)[column is None]
         if len(trials.subspace) or column is None:
             steps = iteration.steps(trials.vector, rtol, trials.subspace.solution(lam), trusted=True)
@@ -157,7 +160,11 @@ class LatticeSearch(Search[_Trials]):
         column, request = self.columns[index], self.request
         start = self.projections[index].subspace.solution(lam)
         iteration = Iteration(
-            column.system, lam, request.method, request.preconditioner, explores=request.method == "hybrid"
+            column.system,
+            lam,
+            request.method,
+            request.preconditioner,
+            explores=self._explores and request.method == "hybrid",
         )
         if column.monitor.halt is not None:
             return Solution(start, column.monitor.halt, "hybrid")

@@ -27,7 +27,8 @@ from .search import Search, TraceSample
 from .system import System
 
 # A direct method is taken at once if it costs no more than this many steps, at a fixed λ and for a rule.
-_QUICK_SOLVE, _QUICK_SEARCH = 30, 1500
+_QUICK_SOLVE, _QUICK_SEARCH = 15, 1500
+_WATCHED_STEPS = 300  # Granted to an iteration that the user limits or watches, before a direct method takes over.
 _STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
 
 Exact = DiagonalForm | Decomposition | StandardForm | DataSpaceForm
@@ -120,7 +121,7 @@ def _iteratively(
 
 def is_quick(system: System, for_rule: bool, probes: int = 8) -> bool:
     """Whether a direct method costs less than even a short iteration."""
-    typical = _QUICK_SEARCH * max(probes / 8, 1) if for_rule else _QUICK_SOLVE * (1 if system.plain else 3)
+    typical = _QUICK_SEARCH * max(probes / 8, 1) if for_rule else _QUICK_SOLVE * (1 if system.plain else 6)
     return costs.direct_steps(system, for_rule) <= typical
 
 
@@ -137,7 +138,7 @@ def solve_columns(
         watched = request.maxiter is not None or request.callback is not None
         if diagonal or (is_quick(system, for_rule, getattr(request.lam, "most_probes", 0)) and not watched):
             return _directly(columns, request)
-        patience = max(2 * steps / (_STEPS_PER_SEARCH_STEP if for_rule else 1), 10 * _QUICK_SOLVE * watched)
+        patience = max(2 * steps / (_STEPS_PER_SEARCH_STEP if for_rule else 1), _WATCHED_STEPS * watched)
     elif request.method == "direct":
         return _directly(columns, request)
 

@@ -53,7 +53,7 @@ class System:
         like: "System | None" = None,
         ranks: Ranks | None = None,
     ) -> None:
-        self.unweighted, self._eps, self.seed, self.ranks = A, eps, seed, ranks or Ranks()
+        self.unweighted, self.eps, self.seed, self.ranks = A, eps, seed, ranks or Ranks()
         refuse_outside_solve(A)
         self.whole_shape = A.whole_shape
         #: Whether products in double precision are more accurate, even if the operators' type is single.
@@ -257,9 +257,9 @@ class System:
             return DataSpaceForm(self.A, self.covariance, self.count)
         A, gamma = self.dense
         if not (self.metric or self.covariance or self.ranks.team):
-            return Decomposition(A, gamma, self.count, self._eps, self.A.forward)
+            return Decomposition(A, gamma, self.count, self.eps, self.A.forward)
         colouring = self.covariance and hermitian_root(self.covariance.to_dense(), "prior_covariance")
-        inner = Decomposition(A if colouring is None else A @ colouring, gamma, self.count, self._eps)
+        inner = Decomposition(A if colouring is None else A @ colouring, gamma, self.count, self.eps)
         return StandardForm(inner, self.whole_and_white, colouring)
 
     @property

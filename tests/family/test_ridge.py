@@ -62,7 +62,7 @@ def test_scikit_learn_is_imported_only_on_use_and_asked_for_if_missing():
         "sys.modules['sklearn'] = None; import sparsetik.estimators"
     )
     failure = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert 'pip install "sparsetik[sklearn]"' in failure.splitlines()[-1]
+    assert "pip install scikit-learn" in failure.splitlines()[-1]
 
 
 @pytest.mark.parametrize("container", CONTAINERS)

@@ -90,7 +90,8 @@ def test_the_bar_shows_only_when_wanted_and_the_result_reads_well(capsys):
     assert "λ = 0.5" in capsys.readouterr().err
 
 
-def test_hybrid_memory_does_not_grow_with_the_steps(rng, threads):
+@pytest.mark.parametrize("gamma", [None, st.Gradient((600, 500))])
+def test_hybrid_memory_does_not_grow_with_the_steps(gamma, rng, threads):
     threads(64)
     values = np.logspace(0, -4, 300_000)
     A, b = scipy.sparse.diags_array(values).tocsr(), noisy(values * rng.standard_normal(values.size), 1e-3, rng)
@@ -98,10 +99,10 @@ def test_hybrid_memory_does_not_grow_with_the_steps(rng, threads):
     for steps in (1, 15, 120):
         tracemalloc.start()
         with warnings.catch_warnings(action="ignore"):
-            assert st.hybrid(A, b, maxiter=steps).iterations == steps
+            assert st.hybrid(A, b, gamma=gamma, maxiter=steps).iterations == steps
         peaks.append(tracemalloc.get_traced_memory()[1] / b.nbytes)
         tracemalloc.stop()
-    assert peaks[2] < min(peaks[1] + 1, 16)
+    assert peaks[2] < min(peaks[1] + (4 if gamma else 1), 16)
 
 
 SOLVE = "import numpy as np, scipy.sparse as sp, sparsetik as st; "

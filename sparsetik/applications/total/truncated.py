@@ -43,7 +43,7 @@ class _TotalTruncation(Truncation):
     def _whole(self) -> Basis:
         check_direct(math.prod(self._operator.shape))
         matrix = self._operator.to_dense()
-        return Basis.of_svd(*thin_svd(matrix)).resolved(matrix, self._column.system._eps)
+        return Basis.of_svd(*thin_svd(matrix)).resolved(matrix, self._column.system.eps)
 
     def _solution(self, basis: Basis) -> Array:
         """The least x for which [x, −1] is orthogonal to the leading right singular vectors."""

@@ -19,6 +19,7 @@ from .updates import GradientUpdate, TorusUpdate, torus_for
 
 _MOST_UNASKED, _MOST_ASKED = 2500, 8000  # Unknowns for Newton's method.
 _FACTORISATIONS = 40  # What it usually takes.
+_UNEVEN = 300  # The ratio of weights beyond which no one ρ suits all pixels.
 _STEP_OVERHEAD = 3e4  # The interpreter's share of a step, in nanoseconds.
 _SINGLE_SERVES = 5e-4  # The least rtol at which double-precision data are iterated on in single precision.
 
@@ -50,6 +51,10 @@ def _iteration(model: Model, x: Array, request: Request, visible: Callable[[Arra
     preconditioned = request.preconditioner is not None
     embedding = torus_for(model) if preconditioned else None
     if embedding is not None:
+        roots, squares_only = model.system.roots, model.ridge and not model.lengths
+        uneven = roots is not None and roots.max() ** 2 > _UNEVEN * roots[roots > 0].min() ** 2
+        if uneven and squares_only and request.preconditioner == "auto":
+            return ProjectedGradients(model, x, scaled=True)
         narrow = request.rtol >= _SINGLE_SERVES
         return Splitting(TorusUpdate(model, x.astype(np.float32 if narrow else np.float64), embedding), visible)
     grid = Transform("cosine", model.A.domain_shape)

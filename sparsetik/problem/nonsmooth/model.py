@@ -13,6 +13,7 @@ from ...backend.vectors import Array, combine, dot, norm
 from ...krylov.convergence import Step
 from ...operators.base import Operator
 from ...operators.composed import Identity
+from ...operators.transforms import corner
 from ..system import System
 from .pieces import Box, Lengths, Piece, normalised
 
@@ -58,9 +59,20 @@ class Model:
         """The squared norm of a vector in the data's space, whose rows may be split among ranks."""
         return self.A.range_dot(rays, rays)
 
+    def _blur_diagonal(self) -> Array | None:
+        """The diagonal of AᴴA for a weighted convolution: the weights, blurred back by the squared PSF."""
+        system, embedding = self.system, self.system.unweighted.embedding()
+        if system.roots is None or embedding is None or not embedding.exact:
+            return None
+        torus, weights = embedding.torus, system.roots.astype(float).reshape(self.A.range_shape) ** 2
+        psf = torus.inverse((embedding.response / system.unit).astype(complex))
+        sums = torus.inverse(torus.forward(torus.padded(weights)) * torus.forward(psf**2).conj())
+        return np.maximum(sums.reshape(torus.shape)[corner(self.A.domain_shape)].ravel(), 1e-12 * sums.max())
+
     def diagonal(self) -> Array | None:
         """A positive diagonal that matches the Hessian's, if that is known."""
         diagonal = self.A.gram_diagonal()
+        diagonal = self._blur_diagonal() if diagonal is None else diagonal
         if diagonal is not None and self.ridge:
             penalty = self.smooth.gram_diagonal()
             diagonal = diagonal + self.ridge * (self.smooth.magnitude() ** 2 if penalty is None else penalty)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...backend.vectors import Array, combine, norm
+from ...backend.vectors import Array, combine, dot, norm
 
 _SHORTEST, _GROWTH = 4, 0.15  # A window's steps, and their least share of all steps so far.
 _SLOWEST = 0.85  # From one window to the next, a move is taken to shrink at least to this share.
@@ -33,6 +33,12 @@ class Settling:
         self._steps += 1
         self._window = max(self._window, math.ceil(_GROWTH * self._steps))
         return self._steps - self._marked_at >= self._window
+
+    def contrast(self, x: Array) -> float:
+        """The share of x's norm that is not its mean."""
+        seen = self._visible(x).flatten()
+        size, ones = norm(seen), np.ones_like(seen)
+        return math.sqrt(combine(seen, ones, -dot(ones, seen) / dot(ones, ones), 1.0)) / size if size else 1.0
 
     def measure(self, x: Array, least_size: float = 0.0) -> float:
         """End the window at x, and return the error."""

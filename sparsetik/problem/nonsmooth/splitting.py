@@ -18,6 +18,7 @@ from .updates import Update
 _RELAXATION = 1.8
 _GENTLEST, _FIRST, _STIFFEST = 1e-8, 0.4, 1e6  # ρ, over the mean of the Hessian's diagonal.
 _WORTH_CHANGING = 1.5
+_FAINT, _FAINTEST = 0.1, 3e-3  # The contrast below which rtol is tightened, and the least factor on it.
 _SAMPLE = 2**16  # Entries from which a split's travel is judged.
 
 
@@ -114,7 +115,11 @@ class Splitting(Method):
                 size = max(norm(x), 1e-6 * math.sqrt(model.square(model.data)) / model.magnitude) or 1.0
                 gap = math.sqrt(max((split.gap for split in self._splits), default=0.0))
                 settling.error = max(settling.measure(self._x()), min(gap / size, 1.0))
-                if settling.error <= max(rtol, 30 * eps):
+                done = settling.error <= max(rtol, 30 * eps)
+                if done and model.lengths:  # A high pedestal is not to hide the edges on top of it.
+                    share = max(settling.contrast(self._x()) / _FAINT, _FAINTEST)
+                    done = settling.error <= max(rtol * share, 30 * eps)
+                if done:
                     yield checked_step(self._x(), objective, settling.error, True)
                     return
                 self._balance()

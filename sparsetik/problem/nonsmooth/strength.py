@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backend.vectors import norm
+from ...backend.vectors import dot, norm
 from ...operators.composed import Identity
 from ...rules.catalogue import RULES, Rule
 from ..group import solve_quadratic
@@ -23,6 +23,7 @@ _ROUGH = 3e-2  # The tolerance of a solve that only informs the choice.
 _EDGE_THRESHOLD = 0.65  # In units of the noise's pull.
 # An error in A grows with the signal, so it counts where the guide's λ, the ratio of noise to signal, is small.
 _CAUTION, _CAUTION_BELOW = 1.8, 0.1
+_WIDEST_PULL = 1.5  # On a region of an image, in units of the noise times A's gain there.
 _EXPOSED = 1.5  # A residual this many times the supposed noise shows that A is wrong.
 _SPARSE_THRESHOLD, _LEAST_SPARSE_THRESHOLD = 0.7, 0.3
 _MOST_ROUNDS, _SETTLED, _STEEPEST_FALL = 150, 0.02, 0.3
@@ -76,8 +77,30 @@ def _guide(job: Job, systems: list[System], rule: Rule, noise: float | None) -> 
     return outcomes
 
 
+def _smooth_gain(job: Job, system: System) -> float:
+    """By how much the weighted A magnifies a wide region."""
+    image = system.A.forward(np.ones(system.A.shape[1], job.dtype))
+    gain = math.sqrt(system.A.range_dot(image, image) / system.whole_shape[1])
+    return system.residual_unit * max(gain, system.magnitude)
+
+
+def _visible_noise(job: Job, term: Penalty) -> float | None:
+    """The noise level where A only scales x. A spectrum cannot tell it from edges, but edges are few."""
+    A = job.systems[0].A
+    if term.kind != "tv" or job.dtype.kind == "c" or job.systems[0].ranks.team or A.shape[0] != A.shape[1]:
+        return None
+    probe = np.random.default_rng(0).standard_normal(A.shape[1]).astype(job.dtype)
+    image = A.forward(probe)
+    if abs(dot(probe, image)) <= (1 - 1e-4) * norm(probe) * norm(image):
+        return None
+    tasks, axes = map(job.task, range(len(job.parts))), sum(size > 1 for size in term.gamma.domain_shape)
+    bends = [task.residual_unit * np.abs(term.gamma.gram().forward(task.model.data)) for task in tasks]
+    # 0.6745 is the median size of unit noise, and the root is that of the squares of the Laplacian's stencil.
+    return float(np.median(bends)) / (0.6745 * math.sqrt(4 * axes**2 + 2 * axes or 1)) or None
+
+
 def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strength:
-    systems = _guide_systems(job, term)
+    systems, noise = _guide_systems(job, term), noise or _visible_noise(job, term)
     outcomes = _guide(job, systems, rule, noise)
     lam, noise, diagnostics = outcomes[0].lam, outcomes[0].noise or 0.0, outcomes[0].diagnostics
     status = worst([outcome.status for outcome in outcomes])
@@ -88,10 +111,16 @@ def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strengt
     fitted = ((diagnostics.freedom if diagnostics else None) or 0.0) / job.unknowns
     groups = 1.0 if term.kind == "tv" else systems[0].ranks.rows_of(term.gamma) / systems[0].whole_shape[1]
     pull = noise * lam * math.sqrt(groups / max(1 - fitted, 1e-12))
+    axes = sum(size > 1 for size in getattr(term.gamma, "whole", term.gamma).domain_shape)
+    if pull and term.kind == "tv" and axes > 1:
+        # The noise in a region grows no faster than its outline, so its pull has a limit.
+        pull /= math.hypot(1, pull / (_WIDEST_PULL * noise * _smooth_gain(job, systems[0])))
     if _doubts_operator(rule):
         weighting = systems[0].residual_unit * systems[0].magnitude / systems[0].unweighted.magnitude()
         pull *= 1 + _CAUTION / (1 + (lam / weighting / _CAUTION_BELOW) ** 2)
-    return Strength(math.sqrt(2 * _EDGE_THRESHOLD * pull), noise * (noise / pull) if pull else 0.0, status, noise)
+    if not pull:  # Γx = 0 fits the data exactly. Every λ finds that x, except 0.
+        return Strength(lam, 1.0, status, noise)
+    return Strength(math.sqrt(2 * _EDGE_THRESHOLD * pull), noise * (noise / pull), status, noise)
 
 
 def _spread(job: Job, lams: list[float], rtol: float) -> float:

@@ -125,6 +125,8 @@ class Task:
 
     def solve(self, lams: Sequence[float], rtol: float, *, convex: bool = False) -> None:
         """Solve at these λ, going on from the last solve. With `convex`, powers below 1 are taken as 1."""
+        if self._request.maxiter is None:  # The default limit is for one λ, and a search tries many.
+            self.column.monitor.limit = self.column.monitor.steps + default_maxiter(self.model.system)
         squares = [term._replace(lam=lam) for term, lam in zip(self._terms, lams, strict=True) if term.kind == "l2"]
         largest = float(np.finfo(np.float32).max) ** 0.25  # As good as any larger λ, and safe to square.
         if squares:
