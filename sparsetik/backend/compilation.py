@@ -14,8 +14,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _RELAXED = {"contract", "nsz", "arcp"}
 
 
-def _compile(function: Function, fastmath: set[str]) -> Function:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+def _compile(function: Function, fastmath: set[str], inline: str = "never") -> Function:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "inline": inline}
     try:
         return cast(Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # Neither the install nor the home folder is writable.
@@ -33,6 +33,11 @@ def kernel(function: Function) -> Function:
 def ordered_kernel(function: Function) -> Function:
     """As `kernel`, but sums stay in order: short indexed loops are slower vectorised."""
     return _compile(function, _RELAXED)
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel that is copied into each call, so that constant arguments simplify it."""
+    return _compile(function, _RELAXED, "always")
 
 
 @intrinsic

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..backend.compilation import kernel, ordered_kernel, prefetch
+from ..backend.compilation import inlined, kernel, ordered_kernel, prefetch
 from ..backend.threads import run_parts, run_ranges, threads_for
 from ..backend.vectors import Array, as_real, combine_serially, safe_norm
 
@@ -14,60 +14,80 @@ _CHUNK = 2048
 _AHEAD = 160  # Entries between the request for a scattered value and its use.
 
 
-@ordered_kernel
-def _sweep(
-    starts: Array,
-    columns: Array,
-    values: Array,
+Compressed = tuple[Array, Array, Array]  # Where each row starts, and the entries' columns and values.
+
+
+@inlined
+def _rows(
+    matrix: Compressed,
     x: Array,
     y: Array,
     sums: Array,
-    shift: int,
-    scale: float,
-    keep: float,
+    terms: tuple[int, float, float],
+    gather: bool,
+    scatter: bool,
+    far: bool,
+) -> float:
+    (starts, columns, values), (shift, scale, keep), total = matrix, terms, 0.0
+    offset, ahead, last = np.uint64(shift), np.uint64(_AHEAD), np.uint64(columns.size - 1)
+    # A step that the compiler cannot see stops it unrolling, which mispredicts more on short, uneven rows.
+    one, start = np.uint64(starts.size - y.size), np.uint64(starts[0])
+    for row in range(y.size):
+        stop, value = np.uint64(starts[row + 1]), sums.dtype.type(0)
+        if far:  # The scattered requests crowd out the processor's own reading ahead.
+            prefetch(values, start + np.uint64(3 * _AHEAD))
+            prefetch(values, start + np.uint64(3 * _AHEAD + 8))
+            prefetch(columns, start + np.uint64(6 * _AHEAD))
+        if gather:
+            at = start
+            while at < stop:
+                if far:
+                    prefetch(x, columns[min(at + ahead, last)])
+                value += values[at] * sums.dtype.type(x[columns[at]])
+                at += one
+            value = scale * value + keep * y[row]
+            y[row] = value
+            total += value.real * value.real + value.imag * value.imag
+        else:
+            value = sums.dtype.type(y[row])
+        if scatter:
+            at = start
+            while at < stop:
+                if far:
+                    prefetch(sums, columns[min(at + ahead, last)] - offset)
+                sums[columns[at] - offset] += values[at].conjugate() * value
+                at += one
+        start = stop
+    return total
+
+
+@ordered_kernel
+def _sweep(
+    matrix: Compressed,
+    x: Array,
+    y: Array,
+    sums: Array,
+    terms: tuple[int, float, float],
     gather: bool,
     scatter: bool,
     far: bool,
 ) -> float:
     """For the rows S: ``y = scale * S x + keep * y`` if `gather`, then ``sums += Sᴴ y`` if `scatter`.
 
-    A row is still in cache when it is scattered, so the matrix crosses the memory bus once. If the columns
-    are `far` apart, their values are requested early.
+    `terms` is the column at which `sums` starts, `scale` and `keep`. A row is still in cache when it is scattered,
+    so the matrix crosses the memory bus once. If the columns are `far` apart, their values are requested early.
     """
-    total = 0.0
-    offset, ahead, last = np.uint64(shift), np.uint64(_AHEAD), np.uint64(columns.size - 1)
-    # A step that the compiler cannot see stops it unrolling, which mispredicts more on short, uneven rows.
-    one = np.uint64(starts.size - y.size)
-    for row in range(y.size):
-        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        value = sums.dtype.type(0)
-        if gather:
-            if far:
-                for entry in range(start, stop):
-                    prefetch(x, columns[min(entry + ahead, last)])
-                    value += values[entry] * sums.dtype.type(x[columns[entry]])
-            else:
-                at = start
-                while at < stop:
-                    value += values[at] * sums.dtype.type(x[columns[at]])
-                    at += one
-            value *= scale
-            if keep != 0:
-                value += keep * y[row]
-            y[row] = value
-            total += value.real * value.real + value.imag * value.imag
-        if scatter:
-            value = sums.dtype.type(y[row])
-            if far:
-                for entry in range(start, stop):
-                    prefetch(sums, columns[min(entry + ahead, last)] - offset)
-                    sums[columns[entry] - offset] += values[entry].conjugate() * value
-            else:
-                at = start
-                while at < stop:
-                    sums[columns[at] - offset] += values[at].conjugate() * value
-                    at += one
-    return total
+    if gather and terms[2] == 0:
+        for row in range(y.size):  # It may be uninitialised.
+            y[row] = 0
+    # The solver's own cases get copies with no tests in them.
+    if gather and scatter and far:
+        return _rows(matrix, x, y, sums, terms, True, True, True)
+    if gather and scatter:
+        return _rows(matrix, x, y, sums, terms, True, True, False)
+    if far:
+        return _rows(matrix, x, y, sums, terms, gather, scatter, True)
+    return _rows(matrix, x, y, sums, terms, gather, scatter, False)
 
 
 @kernel
@@ -194,7 +214,9 @@ class Sweeper:
 
         def sweep(part: tuple[slice, Array, Array, int]) -> float:
             span, starts, sums, shift = part
-            return _sweep(starts, columns, values, x, y[span], sums, shift, scale, keep, gather, scatter, far)
+            return _sweep(
+                (starts, columns, values), x, y[span], sums, (shift, float(scale), float(keep)), gather, scatter, far
+            )
 
         return sum(run_parts(sweep, self._parts))
 

@@ -6,12 +6,11 @@ the noise's pull, which is noise² over the spread that the data leave to one en
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backend.vectors import dot, norm
-from ...operators.base import Operator
 from ...operators.composed import Identity
 from ...rules.catalogue import RULES, Rule
 from ..group import solve_quadratic
@@ -112,7 +111,7 @@ def _guided(job: Job, term: Penalty, rule: Rule, noise: float | None) -> Strengt
     fitted = ((diagnostics.freedom if diagnostics else None) or 0.0) / job.unknowns
     groups = 1.0 if term.kind == "tv" else systems[0].ranks.rows_of(term.gamma) / systems[0].whole_shape[1]
     pull = noise * lam * math.sqrt(groups / max(1 - fitted, 1e-12))
-    whole: Operator = getattr(term.gamma, "whole", term.gamma)
+    whole: Any = getattr(term.gamma, "whole", term.gamma)
     axes = sum(size > 1 for size in whole.domain_shape)
     if pull and term.kind == "tv" and axes > 1:
         # The noise in a region grows no faster than its outline, so its pull has a limit.
