@@ -1,6 +1,7 @@
 """A SciPy sparse matrix as an operator."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from .sweep import Rows, Sweeper
 
 _SPARSE_GRAM = 200  # Multiplications for each column, beyond which AᴴA is not formed.
 _LARGEST_NULL_SPACE = 4
+_MOST_COPIED = 10**8
 
 
 class SparseMatrix(InPlaceOperator):
-    """Any SciPy sparse matrix. CSR and CSC of floats are used in place."""
+    """Any SciPy sparse matrix. CSR and CSC of floats are used in place, but see `_turned`."""
 
     def __init__(self, matrix: Any) -> None:
         matrix = matrix if matrix.format == "csc" else matrix.tocsr()
@@ -40,7 +42,19 @@ class SparseMatrix(InPlaceOperator):
     def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._product(not self._holds_adjoint, y, out, scale, keep)
 
+    @cached_property
+    def _turned(self) -> "SparseMatrix | None":
+        """A CSR copy of a tall, scattered CSC matrix, whose sweep then looks up the shorter vector.
+
+        It costs about a dozen steps, and nearly halves the cache misses of each.
+        """
+        tall = self.shape[0] >= 1.5 * self.shape[1]
+        pays = self._holds_adjoint and self._rows.far and tall and self.matrix.nnz <= _MOST_COPIED
+        return SparseMatrix(self.matrix.tocsr()) if pays else None
+
     def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
+        if self._turned is not None:
+            return self._turned.alternation(dtype, both_ways=both_ways)
         sweeper = Sweeper(self._rows, dtype, scatters=True, ahead=both_ways or not self._holds_adjoint)
         if self._holds_adjoint:
             return Alternation(sweeper.scatter, sweeper.gather)

@@ -5,6 +5,7 @@ import io
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,11 +41,22 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         draft.touch(exist_ok=False)
 
 
+def discard_drafts(path: str | os.PathLike[str]) -> None:
+    """Remove the unfinished drafts of `path` that a killed process left behind."""
+    target = Path(os.path.realpath(path))
+    for draft in target.parent.glob(_draft_name(target, "*")):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_name(target: Path, token: str) -> str:
+    return f".sparsetik-{zlib.crc32(os.fsencode(target.name)):08x}-{token}.part"
+
+
 @contextmanager
 def _draft_for(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
     """A spare name beside the target, since a rename is atomic only within one file system."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".sparsetik-{secrets.token_hex(8)}.part")
+    draft = target.with_name(_draft_name(target, secrets.token_hex(8)))
     try:
         if not target.parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "Its folder does not exist")

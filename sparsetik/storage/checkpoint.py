@@ -7,7 +7,7 @@ from typing import Any
 
 from ..backend.team import Team
 from .archive import read_archive, write_archive
-from .atomic import check_writable
+from .atomic import check_writable, discard_drafts
 
 VERSION = 1
 
@@ -35,6 +35,8 @@ class CheckpointFiles:
     def read(self) -> dict[str, Any] | None:
         """This rank's part, or None if there is no checkpoint yet."""
         check_writable(self._mine(0))
+        for generation in (0, 1):
+            discard_drafts(self._mine(generation))
         content = read_archive(self.path, "checkpoint", VERSION) if self._rank == 0 and self.path.exists() else None
         label = self._gather(content and content["label"])[0]
         if label is None:

@@ -178,6 +178,7 @@ def test_a_job_survives_signals(ranks, tmp_path, rng):
         send(job, signal.SIGKILL)
     launch(tmp_path, 1000, ranks).communicate(timeout=120)
     result = st.Result.load(tmp_path / "result")
+    assert not list(tmp_path.glob("*.part"))
     (tmp_path / "progress").unlink()
     launch(tmp_path, 1000, ranks).communicate(timeout=120)
     assert error(result.x, st.Result.load(tmp_path / "result").x) < 1e-6

@@ -20,7 +20,7 @@ def test_every_format_gives_the_dense_answer(layout, rng):
 @pytest.mark.parametrize(("dtype", "index"), [(np.float32, np.int32), (np.complex128, np.int64)])
 def test_threaded_fused_products_match_scipy(layout, dtype, index, count, rng, threads):
     threads(count)
-    rows, columns = 200_000, 150_000
+    rows, columns = 400_000 if count == 3 else 200_000, 150_000  # The taller one is copied from CSC to CSR.
     places = rng.integers(0, rows, 1_000_000).astype(index), rng.integers(0, columns, 1_000_000).astype(index)
     matrix = scipy.sparse.coo_array((draw(rng, 1_000_000, dtype), places), (rows, columns)).asformat(layout)
     forward, adjoint = as_operator(matrix, "A").alternation(dtype, both_ways=True)
