@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from ..backend.vectors import Array
+from ..preconditioners.selection import UNEVEN
 from ..problem.inputs import checked_request
 from ..problem.problem import Problem
 from ..problem.result import Outcome, Result
@@ -16,7 +17,6 @@ from .samples import Samples
 
 # A column whose norm is this many times λ is all but unpenalised, however much larger it is.
 _UNPENALISED = 30
-_UNEVEN = 30  # The ratio of squared column norms above which scaling them pays.
 
 
 def _typical(design: Design, quantile: float) -> float:
@@ -27,7 +27,7 @@ def _typical(design: Design, quantile: float) -> float:
 
 def _gains_from_scaling(design: Design) -> bool:
     """A wide design does not: it has many eigenvalues at exactly α, which scaling would spread out."""
-    return design.shape[0] > design.shape[1] and design.gram_diagonal().max() > _UNEVEN * _typical(design, 0.25)
+    return design.shape[0] > design.shape[1] and design.gram_diagonal().max() > UNEVEN * _typical(design, 0.25)
 
 
 def search(design: Design, samples: Samples, rule: str, seed: int) -> list[Outcome]:
@@ -57,7 +57,7 @@ def _preconditioner(design: Design, alpha: float) -> Any:
     if _gains_from_scaling(design):
         return "diagonal"
     diagonal = np.maximum(design.gram_diagonal(), 10 * _typical(design, 0.9)) + alpha
-    return scipy.sparse.diags_array(diagonal.min() / diagonal) if diagonal.max() > _UNEVEN * diagonal.min() else "auto"
+    return scipy.sparse.diags_array(diagonal.min() / diagonal) if diagonal.max() > UNEVEN * diagonal.min() else "auto"
 
 
 def solve(design: Design, targets: Array, alphas: Array, positive: bool, rtol: float, seed: int) -> list[Result]:

@@ -7,10 +7,8 @@ import numpy as np
 from ..backend.sums import split_among
 from ..operators.base import Operator
 from ..operators.ranks import SplitOperator
-from .selection import Built
+from .selection import UNEVEN, Built, dividing_by
 from .transform import transform_preconditioner
-
-_UNEVEN = 30
 
 
 class BlockwisePreconditioners:
@@ -37,7 +35,7 @@ class BlockwisePreconditioners:
             return built
         seen = self.diagonal[self.diagonal > 0] + (lam * self._gamma.magnitude()) ** 2
         least, greatest = np.transpose(self._team.gather((seen.min(initial=math.inf), seen.max(initial=0))))
-        return self.named("diagonal", lam) if greatest.max() > _UNEVEN * least.min() else None
+        return self.named("diagonal", lam) if greatest.max() > UNEVEN * least.min() else None
 
     def better(self, lam: float, decays_fast: bool) -> None:
         return None
@@ -45,9 +43,7 @@ class BlockwisePreconditioners:
     def _diagonal(self, lam: float) -> Built | None:
         if self.diagonal is None:
             return None
-        diagonal = self.diagonal + (lam * self._gamma.magnitude()) ** 2
-        gains = 1 / np.where(diagonal > 0, diagonal, 1)
-        return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
+        return dividing_by(self.diagonal + (lam * self._gamma.magnitude()) ** 2, 1)
 
     def _transform(self, lam: float) -> Built | None:
         is_empty = not self._A.shape[1]

@@ -25,7 +25,7 @@ NEEDS = {
 }
 # The ratio of the penalty's diagonal to the data's above which Γ's inverse pays, beside cheap and dear products.
 _STIFF = 60, 5
-_UNEVEN = 30  # The spread of the diagonal above which scaling pays.
+UNEVEN = 30  # The spread of the diagonal above which scaling pays.
 _MOST_RANK, _SKETCH_ENTRIES = 512, 2**26
 
 
@@ -38,6 +38,12 @@ class Built(NamedTuple):
     condition: float = 0.0
     #: A bound from above on the least eigenvalue of M N, which an iteration might otherwise overlook.
     least: float = math.inf
+
+
+def dividing_by(diagonal: Array, filler: float) -> Built:
+    """The diagonal preconditioner, with `filler` in place of zeros."""
+    gains = 1 / np.where(diagonal > 0, diagonal, filler)
+    return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
 
 
 def _bandwidth(matrix: Any) -> int:
@@ -133,14 +139,13 @@ class Preconditioners:
         diagonal = self._normal_diagonal(lam)
         if diagonal is None or self.diagonal is None or not self.diagonal.any():
             return None
-        uneven = diagonal.max() > _UNEVEN * diagonal.min(where=self.diagonal > 0, initial=np.inf)
+        uneven = diagonal.max() > UNEVEN * diagonal.min(where=self.diagonal > 0, initial=np.inf)
         return self.named("diagonal", lam) if uneven else None
 
     def _diagonal(self, lam: float) -> Built | None:
         if (diagonal := self._normal_diagonal(lam)) is None:
             return None
-        gains = 1 / np.where(diagonal > 0, diagonal, diagonal.max() or 1)
-        return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
+        return dividing_by(diagonal, diagonal.max() or 1)
 
     def _inverse(self, fit: Any, lam: float) -> SparseFactor | Multigrid:
         normal = scipy.sparse.csr_array(fit + lam**2 * self.penalty)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ..backend.vectors import Array
 from ..krylov.convergence import Step
-from .inputs import default_rtol
+from .inputs import Request, default_rtol
+from .iteration import Iteration
 from .monitor import Monitor
 from .result import Status
 from .system import System
@@ -52,3 +53,9 @@ class Column:
         else:
             status = Status.ILL_CONDITIONED
         return Solution(self.monitor.finished(step.x.astype(self.data.dtype, copy=False)), status, method)
+
+    def iterate(self, lam: float, request: Request) -> Solution:
+        """Solve at one λ from this column's start, by the request's method and preconditioner."""
+        iteration = Iteration(self.system, lam, request.method, request.preconditioner)
+        step = self.follow(iteration.steps(self.data, request.rtol, self.start), lam)
+        return self.conclude(step, request.rtol, iteration.name)

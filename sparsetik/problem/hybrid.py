@@ -16,7 +16,7 @@ from ..spectral import quadrature
 from ..spectral.spectrum import Measure, Spectrum
 from .column import Column, Solution
 from .inputs import Request
-from .iteration import Iteration, bidiagonalise, gauge_for, last_step
+from .iteration import bidiagonalise, gauge_for, last_step
 from .monitor import Monitor
 from .search import Search, TraceSample
 from .system import System
@@ -112,9 +112,7 @@ class KrylovSearch(Search[Bidiagonalisation]):
         # Without a stored basis the second pass starts afresh anyway, so it may as well have a preconditioner.
         afresh = request.method == "auto" and not process.stores_basis
         if (named or afresh) and column.monitor.halt is None:
-            iteration = Iteration(column.system, lam, request.method, request.preconditioner)
-            step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
-            return column.conclude(step, request.rtol, iteration.name)
+            return column.iterate(lam, request)
         step = column.follow(
             _replayed(column.system, process, lam, request.rtol, self.dtype), lam, _steps_taken(process)
         )

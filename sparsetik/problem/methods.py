@@ -20,7 +20,7 @@ from . import costs
 from .column import Column, Solution
 from .hybrid import KrylovSearch
 from .inputs import Request
-from .iteration import Iteration, default_maxiter
+from .iteration import default_maxiter
 from .lattice import LatticeSearch
 from .result import Status
 from .search import Search, TraceSample
@@ -86,12 +86,6 @@ def solve_directly(column: Column, lam: float) -> Solution:
     return Solution(x, Status.CONVERGED, "direct")
 
 
-def _iterate(column: Column, lam: float, request: Request) -> Solution:
-    iteration = Iteration(column.system, lam, request.method, request.preconditioner)
-    step = column.follow(iteration.steps(column.data, request.rtol, column.start), lam)
-    return column.conclude(step, request.rtol, iteration.name)
-
-
 def _directly(columns: list[Column], request: Request) -> tuple[Choice, list[Solution]]:
     if isinstance(request.lam, Rule):
         forms = [exact_form(column.system) for column in columns]
@@ -116,7 +110,7 @@ def _iteratively(
         search: Search = kind(columns, request, samples)
         choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
         return choice, list(map(partial(search.finish, lam=choice.lam), range(len(columns))))
-    return choice, [_iterate(column, choice.lam, request) for column in columns]
+    return choice, [column.iterate(choice.lam, request) for column in columns]
 
 
 def is_quick(system: System, for_rule: bool, probes: int = 8) -> bool:

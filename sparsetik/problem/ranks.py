@@ -1,6 +1,5 @@
 """What a solve must know of the ranks that share it. A serial solve is one rank, and pays nothing for that."""
 
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -70,7 +69,7 @@ class Ranks:
 
         rule = request.lam if isinstance(request.lam, Rule) else None
         self.insist(
-            lam=re.sub(r" at 0x\w+", "", repr(rule.criterion)) if rule else request.lam,
+            lam=rule.name if rule else request.lam,
             preconditioner="an operator" if isinstance(request.preconditioner, Operator) else request.preconditioner,
             **{name: getattr(request, name) for name in ("noise", "method", "rtol", "maxiter")},
             **{"the number of b's columns": columns},
