@@ -6,10 +6,10 @@ Pass them to `solve` as A and `gamma`. Each rank then passes its own part of b, 
 
 from typing import Any
 
-from .backend.team import Team
+from .backend.mpi import Team
 from .operators.beams import Beam
 from .operators.differences import StencilOperator
-from .operators.ranks import SplitOperator
+from .operators.split.base import SplitOperator
 from .operators.split.matrix import SplitMatrix
 from .operators.split.shares import agreed_edges, even_edges
 from .operators.split.slabs import Slabs
@@ -40,13 +40,13 @@ def split(operator: Any, comm: Any, part: slice | None = None) -> SplitOperator:
         It takes ``x[part]``. A beam gives ``scan[:, part]``, and a gradient ``gradient[:, part]``.
     """
     team = Team.of(comm)
-    with team.guard():
+    with team.collective():
         if not isinstance(operator, Beam | StencilOperator):
             raise TypeError(
                 f"split takes a Gradient, Difference, Laplacian or beam, not {type(operator).__name__}; "
                 "from_rows takes a sparse matrix, and comm= the rows of any other operator"
             )
-        team.insist(**{"the operator": (type(operator).__name__, operator.domain_shape, operator.range_shape)})
+        team.require_same(**{"the operator": (type(operator).__name__, operator.domain_shape, operator.range_shape)})
         if isinstance(operator, Beam):
             return Slabs(operator, team, part)
         return SplitStencil(operator, team, agreed_edges(team, operator.domain_shape[0], part, "planes"))
@@ -65,5 +65,5 @@ def from_rows(rows: Any, comm: Any, part: slice | None = None) -> SplitOperator:
         Least is sent where each rank owns the unknowns that its rows touch most.
     """
     team = Team.of(comm)
-    with team.guard():
+    with team.collective():
         return SplitMatrix(rows, team, part)

@@ -1,6 +1,6 @@
 """Sums over vectors that may be split among MPI ranks. In a serial solve they pass straight through.
 
-Inside `with merged:` a sum comes back `Pending`, and all that are pending travel in one message when the first
+Inside `with deferring:` a sum comes back `DeferredSum`, and all that are pending travel in one message when the first
 is read. A solver that orders its reads well thus needs few reductions, with no code of its own for MPI.
 """
 
@@ -13,10 +13,10 @@ from typing import Any, Protocol
 class Adder(Protocol):
     """Adds up numbers over the ranks."""
 
-    def add_later(self, value: float) -> "Pending": ...
+    def deferred_sum(self, value: float) -> "DeferredSum": ...
 
 
-class Pending:
+class DeferredSum:
     """A sum that is not known yet. It can be added to, negated, and read with `float`."""
 
     def __init__(self, read: Any) -> None:
@@ -25,46 +25,46 @@ class Pending:
     def __float__(self) -> float:
         return self._read()
 
-    def __add__(self, other: Any) -> "Pending":
-        return Pending(lambda: float(self) + float(other))
+    def __add__(self, other: Any) -> "DeferredSum":
+        return DeferredSum(lambda: float(self) + float(other))
 
     __radd__ = __add__
 
-    def __neg__(self) -> "Pending":
-        return Pending(lambda: -float(self))
+    def __neg__(self) -> "DeferredSum":
+        return DeferredSum(lambda: -float(self))
 
 
 class _State(threading.local):
     #: The ranks among which every long vector is split, if they are.
     splitting: Adder | None = None
-    merging = 0
+    deferring = 0
 
 
 state = _State()
 
 
-class _Merged:
+class _Deferring:
     def __enter__(self) -> None:
-        state.merging += 1
+        state.deferring += 1
 
     def __exit__(self, *_: object) -> None:
-        state.merging -= 1
+        state.deferring -= 1
 
 
-merged = _Merged()
+deferring = _Deferring()
 
 
-def over(ranks: Adder, value: float) -> Any:
+def global_sum(ranks: Adder, value: float) -> Any:
     """The sum of `value` over the ranks."""
-    total = ranks.add_later(value)
-    return total if state.merging else float(total)
+    total = ranks.deferred_sum(value)
+    return total if state.deferring else float(total)
 
 
-def over_all(sums: Iterable[float]) -> list[float]:
+def global_sums(sums: Iterable[float]) -> list[float]:
     """Some sums over this rank's part of a long vector, made to cover every part in one reduction."""
     if (ranks := state.splitting) is None:
         return list(sums)
-    return list(map(float, [ranks.add_later(value) for value in sums]))
+    return list(map(float, [ranks.deferred_sum(value) for value in sums]))
 
 
 @contextmanager
@@ -77,11 +77,11 @@ def split_among(ranks: Adder | None) -> Iterator[None]:
         state.splitting = outer
 
 
-class Lagging:
+class LaggedSum:
     """Gives a slowly changing sum from the step before, where waiting for this step's would cost a reduction."""
 
     def __init__(self) -> None:
-        self._previous: tuple[Pending, float] | None = None
+        self._previous: tuple[DeferredSum, float] | None = None
 
     def __call__(self, value: Any, scale: float = 1.0) -> float:
         """`value`, or an estimate of it. Only its ratio to `scale` need change slowly."""

@@ -13,7 +13,7 @@ import scipy.linalg
 from numpy.typing import DTypeLike, NDArray
 
 from .compilation import kernel
-from .sums import over, state
+from .sums import global_sum, state
 from .threads import GRAIN, run_ranges
 
 Array = NDArray[Any]
@@ -36,7 +36,7 @@ def _run(function: Callable[..., Any], vectors: tuple[Array, ...], *scalars: flo
     sums = _run_here(function, vectors, scalars)
     if (ranks := state.splitting) is None:
         return sums
-    return over(ranks, sums) if isinstance(sums, float) else [over(ranks, value) for value in sums]
+    return global_sum(ranks, sums) if isinstance(sums, float) else [global_sum(ranks, value) for value in sums]
 
 
 def _run_here(function: Callable[..., Any], vectors: tuple[Array, ...], scalars: tuple[float, ...]) -> Any:

@@ -77,7 +77,7 @@ def run(arguments: Namespace) -> int:
         beam = beam_for(rows, center)
         survey = raw.survey(beam)
         if center is None:
-            center = ranks.first(raw.find_center(beam, survey))
+            center = ranks.broadcast(raw.find_center(beam, survey))
             beam = beam_for(rows, center)
         if arguments.preview is not None:
             typical = trial_rows(survey, beam).rows

@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..backend.team import Team
+    from ..backend.mpi import Team
 
 # The variables that hold the rank and the number of ranks: under MPICH's launcher or srun --mpi=pmi2, under
 # Open MPI's, and under srun --mpi=pmix.
@@ -58,14 +58,14 @@ def together(argv: Sequence[str], *, shareable: bool) -> Iterator["Team | None"]
         return
     if not shareable:
         raise ValueError(f"this command runs in one process, but {size} were launched; {_OPT_OUT}")
-    from ..backend.team import Team
+    from ..backend.mpi import Team
 
     team = Team.world()
     if team.size != size:
         raise ValueError(
             f"{size} processes were launched, but mpi4py sees {team.size}; use the launcher of its own MPI library"
         )
-    with team.guard():
-        if any(theirs != list(argv) for theirs in team.gather(list(argv))):
+    with team.collective():
+        if any(theirs != list(argv) for theirs in team.allgather(list(argv))):
             raise ValueError(f"the ranks were given different arguments; {_OPT_OUT}")
         yield team

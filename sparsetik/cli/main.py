@@ -47,7 +47,7 @@ def _run(arguments: argparse.Namespace) -> int:
         warnings.simplefilter("default", RuntimeWarning)
         warnings.showwarning = show
         status = COMMANDS[arguments.command].run(arguments)
-    for message in chain.from_iterable(arguments.team.gather(warned) if arguments.team else ()):
+    for message in chain.from_iterable(arguments.team.allgather(warned) if arguments.team else ()):
         if message not in warned:  # Only another rank met it.
             show(message)
     return status

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..backend.memory import slot
-from ..backend.sums import Lagging, merged
+from ..backend.replay import step_log
+from ..backend.sums import LaggedSum, deferring
 from ..backend.vectors import Array, combine, dot
 from ..operators.base import Operator
 from .convergence import Gauge, Preconditioner, Step, preconditioned_square
@@ -27,8 +27,8 @@ def cgls(
     """
     x = np.zeros(operator.shape[1], data.dtype) if start is None else start.copy()
     residual, image, gradient = data.copy(), np.empty_like(data), np.empty_like(x)
-    memory, latest_direction = slot("cgls"), Lagging()
-    if start is not None and not memory.past:
+    log, latest_direction = step_log("cgls"), LaggedSum()
+    if start is not None and not log.past:
         operator.apply(x, residual, -1.0, 1.0)
 
     def weigh(vector: Array) -> float:
@@ -38,7 +38,7 @@ def cgls(
 
     def descend(direction: Array | None) -> tuple[float, Array, float, float]:
         """The objective, the preconditioned gradient, and the gradient's products with that and `direction`."""
-        with merged:
+        with deferring:
             objective = operator.range_dot(residual, residual) + weigh(x)
             square = operator.apply_adjoint(residual, gradient, 1.0, 1.0)
             lean = 0.0 if direction is None else dot(direction, gradient)
@@ -53,28 +53,28 @@ def cgls(
         return objective, square, square
 
     def take_step(previous: float, slope: float) -> tuple[float, ...]:
-        with merged:
+        with deferring:
             curvature = operator.apply(direction, image) + weigh(direction)
         # The true slope, not the gradient's square, keeps each step a descent once rounding has set in.
         length = slope / float(curvature)
-        with merged:
+        with deferring:
             x_square = combine(x, direction, length, 1.0)
             combine(residual, image, -length, 1.0)
         objective, descent, square, lean = descend(direction)
-        with merged:
+        with deferring:
             direction_square = combine(direction, descent, 1.0, square / previous)
         sizes = float(curvature), float(x_square), latest_direction(direction_square, square)
         return objective, square, square + square / previous * lean, *sizes
 
-    direction = memory.keep("direction", np.empty_like(x))
-    memory.keep("x", x)
-    memory.keep("residual", residual)
-    objective, square, slope = memory.recall(begin)
+    direction = log.track("direction", np.empty_like(x))
+    log.track("x", x)
+    log.track("residual", residual)
+    objective, square, slope = log.replay_or_run(begin)
     if square == 0:
         yield Step(x, objective, 0.0, True)
     while square:
         previous = square
-        objective, square, slope, curvature, x_square, direction_square = memory.recall(take_step, square, slope)
+        objective, square, slope, curvature, x_square, direction_square = log.replay_or_run(take_step, square, slope)
         pivot = math.sqrt(curvature / previous)
         step = gauge.judge(
             x,

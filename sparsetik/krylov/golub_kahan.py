@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend.memory import slot
-from ..backend.sums import merged, state
+from ..backend.replay import step_log
+from ..backend.sums import deferring, state
 from ..backend.vectors import Array, dot, norm
 from ..operators.base import Operator
 from .convergence import Preconditioner, preconditioned_square
@@ -44,18 +44,18 @@ def golub_kahan(
     both_ways = preconditioner is None and orthogonalise is None
     forward, adjoint = operator.alternation(start.dtype, both_ways=both_ways)
     # u and p are never normalised: their norms ride along in the next product's scalars.
-    memory = slot("golub_kahan")
-    u, p = memory.keep("u", start), memory.keep("p", np.zeros(operator.shape[1], start.dtype))
+    log = step_log("golub_kahan")
+    u, p = log.track("u", start), log.track("p", np.zeros(operator.shape[1], start.dtype))
     beta, alpha, v = 0.0, math.inf, p
-    for beta, alpha in memory.past:
+    for beta, alpha in log.past:
         yield Entry(beta, alpha, p)
-    if memory.past and preconditioner is not None:
+    if log.past and preconditioner is not None:
         v = preconditioner(p)
     while alpha > 0:
-        with merged:
+        with deferring:
             square = forward(v, u, 1 / alpha, -alpha / beta) if beta else operator.range_dot(u, u)
         beta = math.sqrt(square)
-        with merged:
+        with deferring:
             square = adjoint(u, p, 1 / beta, -beta / alpha) if beta else 0.0
         if preconditioner is not None and beta:
             v = preconditioner(p)
@@ -63,7 +63,7 @@ def golub_kahan(
         alpha = math.sqrt(square)
         if orthogonalise is not None:
             alpha = orthogonalise(p, alpha)
-        memory.note(beta, alpha)
+        log.record(beta, alpha)
         yield Entry(beta, alpha, v)
 
 
@@ -82,8 +82,8 @@ class Bidiagonalisation:
         capacity = min(size + 1, affordable, _STORED_ENTRIES // size)
         stores = covariance is None and state.splitting is None and size * _FEWEST_STORED <= _STORED_ENTRIES
         self._basis = np.zeros((capacity, size), start.dtype) if stores else None
-        self._memory = slot("basis")
-        if self._basis is not None and (saved := self._memory.restore("basis")) is not None:
+        self._log = step_log("basis")
+        if self._basis is not None and (saved := self._log.take_saved("basis")) is not None:
             self._basis[: len(saved)] = saved
         self._negligible = float(np.finfo(start.dtype).eps)
         self.alphas: list[float] = []
@@ -125,7 +125,7 @@ class Bidiagonalisation:
         self.alphas.append(entry.alpha)
         if self._basis is not None and len(self.alphas) > len(self._basis):
             self._basis = None
-        self._memory.vectors = {} if self._basis is None else {"basis": self._basis[: len(self.alphas)]}
+        self._log.vectors = {} if self._basis is None else {"basis": self._basis[: len(self.alphas)]}
         return entry
 
     def coefficients(self, steps: int) -> Iterator[Entry]:

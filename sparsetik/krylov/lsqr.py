@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.memory import slot
-from ..backend.sums import Lagging, merged
+from ..backend.replay import step_log
+from ..backend.sums import LaggedSum, deferring
 from ..backend.vectors import Array, advance, combine, scaled
 from .convergence import Gauge, Step
 from .golub_kahan import Entry
@@ -43,15 +43,15 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
     if first.alpha == 0:
         yield Step(x, first.beta**2, 0.0, True)
         return
-    memory, latest_x, latest_direction = slot("lsqr"), Lagging(), Lagging()
-    x, direction = memory.keep("x", x), memory.keep("direction", scaled(first.vector, 1 / first.alpha))
-    past = iter(memory.past)
+    log, latest_x, latest_direction = step_log("lsqr"), LaggedSum(), LaggedSum()
+    x, direction = log.track("x", x), log.track("direction", scaled(first.vector, 1 / first.alpha))
+    past = iter(log.past)
     for (_, alpha, vector), rho, theta, phi, objective in rotations(chain([first], entries), damp):
         if (squares := next(past, None)) is None:
-            with merged:
+            with deferring:
                 squares = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
             squares = latest_x(squares[0]), latest_direction(squares[1])
-            memory.note(*squares)
+            log.record(*squares)
         gradient = abs(theta * phi)
         step = gauge.judge(
             x,
@@ -75,16 +75,16 @@ def lsmr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
     """
     first = next(entries)
     x = np.zeros_like(first.vector) if start is None else start.copy()
-    memory, excess, previous = slot("lsmr"), 0.0, first.beta**2
-    memory.keep("x", x)
+    log, excess, previous = step_log("lsmr"), 0.0, first.beta**2
+    log.track("x", x)
     for count, step in enumerate(lsqr(chain([first], entries), damp, gauge, start)):
         if step.final:
             yield step
             return
-        if count >= len(memory.past):
-            with merged:
+        if count >= len(log.past):
+            with deferring:
                 combine(x, step.x, gauge.share, 1 - gauge.share)
-            memory.note()
+            log.record()
         excess = (1 - gauge.share) ** 2 * (excess + max(previous - step.objective, 0.0))
         previous = step.objective
         yield step._replace(x=x, objective=step.objective + excess)

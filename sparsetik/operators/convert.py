@@ -9,8 +9,8 @@ import scipy.sparse
 from .base import Operator, check_finite
 from .dense import DenseMatrix
 from .foreign import ForeignOperator
-from .ranks import refuse_outside_solve
 from .sparse import SparseMatrix
+from .split.base import refuse_outside_solve
 
 
 def as_operator(matrix: Any, name: str, *, check_adjoint: bool = False) -> Operator:

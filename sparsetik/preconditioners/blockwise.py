@@ -6,7 +6,7 @@ import numpy as np
 
 from ..backend.sums import split_among
 from ..operators.base import Operator
-from ..operators.ranks import SplitOperator
+from ..operators.split.base import SplitOperator
 from .selection import UNEVEN, Built, dividing_by
 from .transform import transform_preconditioner
 
@@ -34,7 +34,7 @@ class BlockwisePreconditioners:
         if (built := self.named("transform", lam)) or self.diagonal is None:
             return built
         seen = self.diagonal[self.diagonal > 0] + (lam * self._gamma.magnitude()) ** 2
-        least, greatest = np.transpose(self._team.gather((seen.min(initial=math.inf), seen.max(initial=0))))
+        least, greatest = np.transpose(self._team.allgather((seen.min(initial=math.inf), seen.max(initial=0))))
         return self.named("diagonal", lam) if greatest.max() > UNEVEN * least.min() else None
 
     def better(self, lam: float, decays_fast: bool) -> None:
@@ -49,7 +49,7 @@ class BlockwisePreconditioners:
         is_empty = not self._A.shape[1]
         with split_among(None):
             local = None if is_empty or lam == 0 else transform_preconditioner(self._A, self._gamma, lam)
-        conditions = self._team.gather(local.condition if local else 0.0 if is_empty else None)
+        conditions = self._team.allgather(local.condition if local else 0.0 if is_empty else None)
         if None in conditions:
             return None
         return Built(local or np.copy, "blockwise transform", max(conditions))

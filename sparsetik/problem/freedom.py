@@ -144,6 +144,6 @@ def degrees_of_freedom(
     """
     lam, rtol = checked_number("lam", lam), checked_number("rtol", rtol, positive=True)
     problem = Problem(A, gamma=gamma, weights=weights, **options)
-    with problem.ranks.together():
+    with problem.ranks.collective():
         system, dtype = problem.system(), problem.dtype()
         return trace(system, system.inner_lam(lam, dtype), rtol, dtype)

@@ -56,7 +56,9 @@ class Group:
             frees = (system.remove_free_part(data) for system, data in zip(systems, reduced, strict=True))
             pairs = zip(self.origins, frees, strict=True)
             self.origins = [prior if free is None else free if prior is None else prior + free for prior, free in pairs]
-        data_unit = unit_of(max(systems[0].ranks.gather(max(float(np.abs(data).max(initial=0)) for data in reduced))))
+        data_unit = unit_of(
+            max(systems[0].ranks.allgather(max(float(np.abs(data).max(initial=0)) for data in reduced)))
+        )
         self.x_unit = data_unit / systems[0].unit
         self.residual_unit = self.x_unit * systems[0].residual_unit
         self.columns = []
@@ -66,7 +68,7 @@ class Group:
             # Not a bound method: that would be a cycle, which keeps the vectors alive after the solve.
             outward = partial(_outward, self.origins[index], self.x_unit, dtype, request.present)
             flat = partial(_outward, self.origins[index], self.x_unit, dtype, np.asarray)
-            keeping = request.keeper and Keeping(request.keeper, part.column, flat)
+            keeping = request.checkpointer and Keeping(request.checkpointer, part.column, flat)
             monitor = Monitor(request.callback, bar, outward, system.lam_unit, self.residual_unit, keeping)
             self.columns.append(Column(system, data, self.inward(index, part.x0), monitor))
 

@@ -135,8 +135,8 @@ class Request:
     penalty: Any = "l2"
     bounds: tuple[Array, Array] | None = None
     checkpoint: Checkpoint | None = None
-    #: The `Keeper` of that checkpoint, once the solve is under way.
-    keeper: Any = None
+    #: The `Checkpointer` of that checkpoint, once the solve is under way.
+    checkpointer: Any = None
     #: The noise level that inverse variances as weights stand for, in a system's units.
     implied_noise: float | None = None
     #: Where a search by repeated solves begins, in powers of 3 of the balanced λ, and its tolerances for the

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.memory import writing_in
+from ..backend.replay import recording_in
 from ..backend.vectors import Array, norm
 from ..krylov.cg import cg
 from ..krylov.cgls import cgls
@@ -49,7 +49,7 @@ def gauge_for(system: System, lam: float, rtol: float, dtype: np.dtype[Any], bui
         least = math.inf
         if (diagonal := system.preconditioners.diagonal) is not None:  # No singular value is above a column's norm.
             least = math.sqrt(
-                min(system.ranks.gather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf)))
+                min(system.ranks.allgather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf)))
             )
         if system.roots is not None and system.ranks.team is None:
             rank = system.roots.size - system.A.shape[1]
@@ -190,7 +190,7 @@ class Iteration:
         """Whether the objective has only one minimiser."""
         system, damped = self._system, self._lam > 0
         if damped not in system.unique:
-            with writing_in(None):
+            with recording_in(None):
                 system.unique[damped] = self._decide_uniqueness(dtype)
         return system.unique[damped]
 

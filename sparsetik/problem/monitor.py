@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.memory import slot, writing_in
+from ..backend.replay import recording_in, step_log
 from ..backend.vectors import Array
 from .result import History, Status
 
@@ -88,7 +88,7 @@ class ProgressBar:
 class Keeping(NamedTuple):
     """The writer of checkpoints, the column that a monitor follows, and how to get the user's flat x."""
 
-    keeper: Any
+    checkpointer: Any
     column: int
     flat: Callable[[Array], Array]
 
@@ -121,17 +121,17 @@ class Monitor:
             self._bar.show(row[0], error)
         if len(self._rows) >= self.limit:
             self.halt = Status.MAXITER
-        if self._callback is not None and not (self._keeping and self._keeping.keeper.replaying):
+        if self._callback is not None and not (self._keeping and self._keeping.checkpointer.replaying):
             iterate = Iterate(len(self._rows), *row, lambda: self._restore(x()))
-            with writing_in(None):
+            with recording_in(None):
                 if asks_to_stop(self._callback, iterate):
                     self.halt = Status.STOPPED
             iterate.expire()
         if self._keeping:
-            keeper, column, flat = self._keeping
-            keeper.follow(column, None if math.isnan(error) else lambda: flat(x()))
-            keeper.tick(self.halt is not None)
-            keeper.follow(column, None)
+            checkpointer, column, flat = self._keeping
+            checkpointer.follow(column, None if math.isnan(error) else lambda: flat(x()))
+            checkpointer.tick(self.halt is not None)
+            checkpointer.follow(column, None)
         return self.halt is not None
 
     @property
@@ -142,14 +142,14 @@ class Monitor:
         """Show a sign of life from work that is not a step on the data."""
         self._bar.show(lam * self._lam_unit, math.nan)
         if self._keeping and self.halt is None:
-            self._keeping.keeper.tick(False)
+            self._keeping.checkpointer.tick(False)
 
     def finished(self, x: Array) -> Array:
         """The column's solution, which every later checkpoint will hold."""
         if self._keeping and self.halt is None:
-            (keeper, column, flat), memory = self._keeping, slot("solution")
-            keeper.follow(column, lambda: flat(x), memory)
-            memory.keep("x", x)
+            (checkpointer, column, flat), log = self._keeping, step_log("solution")
+            checkpointer.follow(column, lambda: flat(x), log)
+            log.track("x", x)
         return x
 
     def history(self) -> History:

@@ -67,7 +67,7 @@ def solve_path(
         raise ValueError(f"a path takes one right-hand side, but b has {len(parts)} columns")
     system = problem.system(0, parts[0].missing)
     ascending, places = np.unique([system.inner_lam(float(lam), dtype) for lam in values], return_inverse=True)
-    with closing(ProgressBar(request.progress if problem.ranks.speaks else False, request.rtol)) as bar:
+    with closing(ProgressBar(request.progress if problem.ranks.is_root else False, request.rtol)) as bar:
         group = Group([system], parts, dtype, request, bar, centre=True)
         (column,) = group.columns
         column.monitor.limit = limit = request.maxiter or default_maxiter(system)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from ..backend.memory import writing_in
+from ..backend.replay import recording_in
 from ..backend.vectors import Array, working_dtype
 from ..operators.base import Operator
 from ..operators.composed import Identity
@@ -59,7 +59,7 @@ class Problem:
         comm: Any = None,
     ) -> None:
         self.ranks = Ranks(comm, A)
-        with self.ranks.together():
+        with self.ranks.collective():
             self._set_up(A, gamma, weights, prior_covariance, prior_precision, check_adjoint, seed)
 
     def _set_up(
@@ -95,7 +95,7 @@ class Problem:
             self._weights = inputs.checked_weights(weights, self.A.range_shape)
         self._general = not (prior_covariance is None and prior_precision is None and self._precision is None)
         self._seed = inputs.checked_seed(seed)
-        self.ranks.insist(seed=self._seed)
+        self.ranks.require_same(seed=self._seed)
         self._eps = float(np.finfo(self._common_dtype(inputs.floating_types(A))).eps)
         self._types = inputs.floating_types(A, gamma, weights, prior_covariance, prior_precision)
         self._shared: System | None = None
@@ -150,7 +150,7 @@ class Problem:
         return self._common_dtype(self._types + inputs.floating_types(*arrays))
 
     def _common_dtype(self, types: list[np.dtype[Any]]) -> np.dtype[Any]:
-        everyones = [dtype for part in self.ranks.gather(types if self.A.shape[0] else []) for dtype in part]
+        everyones = [dtype for part in self.ranks.allgather(types if self.A.shape[0] else []) for dtype in part]
         return working_dtype(*everyones or [np.dtype(float)])
 
     def solve(
@@ -173,7 +173,7 @@ class Problem:
         checkpoint: Any = None,
     ) -> Result:
         """Solve for b at `lam`, a number or a rule's name. See `sparsetik.solve`."""
-        with self.ranks.together():
+        with self.ranks.collective():
             request = inputs.checked_request(
                 lam,
                 self.dtype(b, prior, x0),
@@ -217,7 +217,7 @@ class Problem:
         """
         from .path import solve_path
 
-        with self.ranks.together():
+        with self.ranks.collective():
             return solve_path(self, b, lams, prior, rtol, maxiter, progress)
 
     def posterior(self, result: Result, *, noise: float | None = None) -> "Posterior":
@@ -256,13 +256,13 @@ class Problem:
         request = replace(request, callback=self.ranks.agreeing(request.callback))
         groups = partial(self._solve_groups, parts, terms, quadratic, dtype, one_lam)
         if request.checkpoint is None:
-            with writing_in(None):  # This solve may be running inside an operator of one that has a checkpoint.
+            with recording_in(None):  # This solve may be running inside an operator of one that has a checkpoint.
                 return groups(request, {})
-        from .resuming import keeper_for
+        from .resuming import checkpointer_for
 
         operators = {"A": self.A, "the precision": self._precision, "the covariance": self._covariance}
-        keeper = keeper_for(request, parts, terms, operators, self._weights, self._seed, self.ranks, dtype)
-        return keeper.run(partial(groups, replace(request, keeper=keeper, checkpoint=None)))
+        checkpointer = checkpointer_for(request, parts, terms, operators, self._weights, self._seed, self.ranks, dtype)
+        return checkpointer.run(partial(groups, replace(request, checkpointer=checkpointer, checkpoint=None)))
 
     def _solve_groups(
         self,
@@ -279,7 +279,7 @@ class Problem:
         parts = [part._replace(x0=starts.get(part.column, part.x0)) for part in parts]
         outcomes: list[Outcome] = []
         samples: dict[System, TraceSample] = {}
-        with closing(ProgressBar(request.progress if self.ranks.speaks else False, request.rtol)) as bar:
+        with closing(ProgressBar(request.progress if self.ranks.is_root else False, request.rtol)) as bar:
             for group in [parts] if one_lam else ([part] for part in parts):
                 systems: list[System] = []
                 for part in group:

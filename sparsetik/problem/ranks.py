@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..backend.mpi import Team
 from ..backend.sums import split_among
-from ..backend.team import Team
 from ..backend.vectors import Array
 from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.convert import as_operator
-from ..operators.ranks import SplitOperator, SplitRows
 from ..operators.sparse import SparseMatrix
+from ..operators.split.base import SplitOperator
+from ..operators.split.rows import SplitRows
 from ..rules.catalogue import Rule
 from .inputs import Request, is_matrix
 from .monitor import asks_to_stop
@@ -33,31 +34,31 @@ class Ranks:
         if comm is not None and self.team is not Team.of(comm):
             raise ValueError("comm is not the communicator over which A is split")
         #: Whether this rank is the one that reports.
-        self.speaks = self.team is None or self.team.rank == 0
+        self.is_root = self.team is None or self.team.rank == 0
 
-    def gather(self, item: Any) -> list[Any]:
-        return [item] if self.team is None else self.team.gather(item)
+    def allgather(self, item: Any) -> list[Any]:
+        return [item] if self.team is None else self.team.allgather(item)
 
-    def first(self, item: Any) -> Any:
+    def broadcast(self, item: Any) -> Any:
         """The first rank's `item`, for a choice that rounding or timing could make differ."""
-        return self.gather(item if self.speaks else None)[0]
+        return self.allgather(item if self.is_root else None)[0]
 
     def any(self, flag: Any) -> bool:
-        return bool(flag) if self.team is None else float(self.team.add_later(float(bool(flag)))) > 0
+        return bool(flag) if self.team is None else float(self.team.deferred_sum(float(bool(flag)))) > 0
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def collective(self) -> Iterator[None]:
         """Collective work: sums cover all ranks, and an error on one ends all."""
         if self.team is None:
             yield
             return
-        with self.team.guard(), split_among(self.team if self.splits_unknowns else None):
+        with self.team.collective(), split_among(self.team if self.splits_unknowns else None):
             yield
 
-    def insist(self, **values: Any) -> None:
+    def require_same(self, **values: Any) -> None:
         """Refuse a call whose arguments differ between the ranks."""
         if self.team is not None:
-            self.team.insist(**values)
+            self.team.require_same(**values)
 
     def agree_on(self, request: Request, columns: int, **vectors: Array | None) -> None:
         """Refuse a solve for which the ranks were given different options, or different copies of a vector."""
@@ -68,7 +69,7 @@ class Ranks:
             return f"an array of checksum {zlib.crc32(np.ascontiguousarray(vector).data):08x}"
 
         rule = request.lam if isinstance(request.lam, Rule) else None
-        self.insist(
+        self.require_same(
             lam=rule.name if rule else request.lam,
             preconditioner="an operator" if isinstance(request.preconditioner, Operator) else request.preconditioner,
             **{name: getattr(request, name) for name in ("noise", "method", "rtol", "maxiter")},
@@ -89,7 +90,7 @@ class Ranks:
         self.check_gamma(gamma)
         if self.splits_unknowns and (covariance is not None or precision is not None):
             raise ValueError("prior_covariance and prior_precision need all of x on each rank")
-        self.insist(
+        self.require_same(
             **{
                 name: value is not None
                 for name, value in {"having gamma": gamma, "having a covariance": covariance}.items()
@@ -120,13 +121,13 @@ class Ranks:
     def median(self, values: Array) -> float:
         """The median of one value for each unknown. If many are split among the ranks, that of a sample."""
         if self.splits_unknowns:
-            count = round(values.size * min(_SAMPLE / sum(self.gather(values.size)), 1))
-            values = np.concatenate(self.gather(np.random.default_rng(0).choice(values, count, replace=False)))
+            count = round(values.size * min(_SAMPLE / sum(self.allgather(values.size)), 1))
+            values = np.concatenate(self.allgather(np.random.default_rng(0).choice(values, count, replace=False)))
         return float(np.median(values))
 
     def rows_of(self, gamma: Operator) -> int:
         """How many rows a Γ has over all ranks."""
-        return sum(self.gather(gamma.shape[0])) if self.splits_unknowns else gamma.shape[0]
+        return sum(self.allgather(gamma.shape[0])) if self.splits_unknowns else gamma.shape[0]
 
     def operator(self, A: Any, check_adjoint: bool) -> Operator:
         """This rank's part of A, as part of the whole."""
@@ -141,8 +142,8 @@ class Ranks:
         if len(shape) == 2 and shape[0] == 0 < shape[1]:
             A = SparseMatrix(scipy.sparse.csr_array((0, shape[1]), dtype=np.float32))
         local = as_operator(A, "A", check_adjoint=check_adjoint)
-        grids = self.gather(local.domain_shape)
-        self.insist(**{"the number of A's columns": local.shape[1]})
+        grids = self.allgather(local.domain_shape)
+        self.require_same(**{"the number of A's columns": local.shape[1]})
         whole = SplitRows(local, self.team)
         whole.domain_shape = max(grids, key=len)
         if not whole.whole_shape[0]:

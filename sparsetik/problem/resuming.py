@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..backend.memory import Notebook, StaleError, writing_in
-from ..backend.sums import Lagging
+from ..backend.replay import Journal, ReplayError, recording_in
+from ..backend.sums import LaggedSum
 from ..backend.vectors import Array, random_signs
 from ..operators.base import Operator
 from ..operators.warn import warn
@@ -49,7 +49,7 @@ def _code() -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
-class Keeper:
+class Checkpointer:
     """Writes the checkpoints of one solve, and resumes from them.
 
     `identity` and `operators` say what is being solved. `route` is whatever else decides the steps: if that or
@@ -77,9 +77,9 @@ class Keeper:
         }
         self._iterates: dict[int, Callable[[], Array]] = {}
         self._held: list[Any] = []
-        self._notebook: Notebook | None = None
+        self._notebook: Journal | None = None
         self._ticks = self._replayed = 0
-        self._terminated, self._votes = False, Lagging()
+        self._terminated, self._votes = False, LaggedSum()
         self._earlier = self._files.read()
         #: Each column's latest x from the earlier run.
         self.starts: dict[int, Array] = {}
@@ -107,17 +107,17 @@ class Keeper:
             if earlier is not None and route is not None and earlier["route"] == route:
                 try:
                     return self._attempt(solve, dict(earlier["starts"]), earlier["pages"], earlier["ticks"])
-                except StaleError:
+                except ReplayError:
                     pass
             return self._attempt(solve, self.starts, [], 0)
 
     def _attempt(
         self, solve: Callable[[dict[int, Array]], Answer], starts: dict[int, Array], pages: list[Any], ticks: int
     ) -> Answer:
-        self._notebook = Notebook(pages) if self._about["route"] else None
+        self._notebook = Journal(pages) if self._about["route"] else None
         self._used_starts, self._ticks, self._replayed, self._halted = starts, 0, ticks, False
         self._due = time.monotonic() + self._seconds
-        with writing_in(self._notebook):
+        with recording_in(self._notebook):
             answer = solve(starts)
         if not self._halted and self._ticks > self._replayed:
             self._save()
@@ -158,11 +158,11 @@ class Keeper:
             return
         votes: Any = float(_TERMINATED if self._terminated else time.monotonic() >= self._due)
         if self._ranks.team is not None:  # The votes ride on the next step's reduction.
-            votes = self._votes(self._ranks.team.add_later(votes))
+            votes = self._votes(self._ranks.team.deferred_sum(votes))
         self._halted |= halted
         if votes or halted:
             self._save()
-            self._votes = Lagging()
+            self._votes = LaggedSum()
         if votes >= _TERMINATED:
             raise SystemExit(128 + signal.SIGTERM)
 
@@ -180,7 +180,7 @@ class Keeper:
         self._due = time.monotonic() + self._seconds
 
 
-def keeper_for(
+def checkpointer_for(
     request: Request,
     parts: list[Part],
     terms: list[Penalty],
@@ -189,8 +189,8 @@ def keeper_for(
     seed: int,
     ranks: Ranks,
     dtype: np.dtype[Any],
-) -> Keeper:
-    """The keeper of a request's checkpoint. `given` names the problem's operators, apart from the terms'."""
+) -> Checkpointer:
+    """The checkpointer of a request's checkpoint. `given` names the problem's operators, apart from the terms'."""
     rule = request.lam if isinstance(request.lam, Rule) else None
     identity = {
         "the shape of A": list(given["A"].shape),
@@ -210,7 +210,7 @@ def keeper_for(
     route = request.method, preconditioner, request.rtol, seed, [checksum(part.x0) for part in parts]
     exact = request.bounds is None and all(term.kind == "l2" for term in terms) and not (rule and rule.needs_residuals)
     assert request.checkpoint is not None
-    return Keeper(
+    return Checkpointer(
         request.checkpoint,
         ranks,
         identity,

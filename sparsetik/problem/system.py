@@ -13,8 +13,8 @@ from ..operators.base import Operator
 from ..operators.composed import Identity, Multiple
 from ..operators.foreign import ForeignOperator
 from ..operators.metric import Metric, hermitian_root
-from ..operators.ranks import SplitOperator, refuse_outside_solve
 from ..operators.sparse import SparseMatrix
+from ..operators.split.base import SplitOperator, refuse_outside_solve
 from ..preconditioners.blockwise import BlockwisePreconditioners
 from ..preconditioners.selection import Preconditioners
 from ..spectral.data_space import DataSpaceForm
@@ -81,7 +81,7 @@ class System:
         if not self.ranks.any(weights is not None):
             return A
         weights = np.ones(A.shape[0], bool) if weights is None else weights
-        parts = self.ranks.gather((np.count_nonzero(weights), weights.sum(dtype=float), weights.max(initial=0)))
+        parts = self.ranks.allgather((np.count_nonzero(weights), weights.sum(dtype=float), weights.max(initial=0)))
         (self.count, total), heaviest = np.sum(parts, axis=0)[:2].tolist(), float(np.max(parts, axis=0)[2])
         self.count = int(self.count)
         if self.count == 0:
@@ -207,7 +207,9 @@ class System:
         self.A.apply(x.astype(data.dtype, copy=False), residual, 1.0, -1.0)
         if self.metric and residual.any():
             residual = power_times(self.metric.precision, 0.5, residual)
-        return np.concatenate(self.ranks.gather(residual)) if self.ranks.team else residual.reshape(self.A.range_shape)
+        return (
+            np.concatenate(self.ranks.allgather(residual)) if self.ranks.team else residual.reshape(self.A.range_shape)
+        )
 
     def probes(self, dtype: np.dtype[Any]) -> Probes:
         """Vectors that are white in the data's inner product."""
@@ -249,7 +251,7 @@ class System:
 
     def whole_and_white(self, data: Array) -> Array:
         """The data that go with `dense`."""
-        return self.metric.root() @ data if self.metric else np.concatenate(self.ranks.gather(data))
+        return self.metric.root() @ data if self.metric else np.concatenate(self.ranks.allgather(data))
 
     @cached_property
     def decomposition(self) -> Decomposition | StandardForm | DataSpaceForm:

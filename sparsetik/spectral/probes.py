@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.team import Team
+from ..backend.mpi import Team
 from ..backend.vectors import Array, random_signs
 from ..operators.base import Operator
-from ..operators.ranks import WholeRows
+from ..operators.split.rows import WholeRows
 from .randomized import sketched_svd
 
 
@@ -57,5 +57,5 @@ class Probes:
         """
         overlaps = self[index] @ vectors
         if self._team is not None:
-            self._team.add_up(overlaps)
+            self._team.allreduce(overlaps)
         return 1 - np.abs(overlaps).astype(float) ** 2

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.memory import slot
+from ..backend.replay import step_log
 from ..backend.vectors import Array, combine, dot
 from ..operators.base import Operator
 from .spectrum import Measure
@@ -21,8 +21,8 @@ class SolutionSubspace:
     def __init__(self, A: Operator, penalty: Operator, data: Array, balance: float) -> None:
         self._A, self._penalty, self._data = A, penalty, data
         self._basis: list[Array] = []
-        self._memory = slot("subspace")
-        while (saved := self._memory.restore(str(len(self._basis)))) is not None:
+        self._log = step_log("subspace")
+        while (saved := self._log.take_saved(str(len(self._basis)))) is not None:
             self._basis.append(saved)
         self._grams = np.zeros((2, 0, 0))  # Of A and of Γ times the basis.
         self._loads = np.zeros(0)  # (A × basis)ᴴ data
@@ -44,8 +44,8 @@ class SolutionSubspace:
             work(*arguments)
             return self._grams, self._loads
 
-        self._grams, self._loads = self._memory.recall(small_matrices)
-        self._memory.vectors = {str(index): vector for index, vector in enumerate(self._basis)}
+        self._grams, self._loads = self._log.replay_or_run(small_matrices)
+        self._log.vectors = {str(index): vector for index, vector in enumerate(self._basis)}
         self._diagonalise()
 
     def _extend(self, x: Array, lam: float) -> None:

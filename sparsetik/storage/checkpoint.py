@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from ..backend.team import Team
+from ..backend.mpi import Team
 from .archive import read_archive, write_archive
 from .atomic import check_writable, discard_drafts
 
@@ -25,7 +25,7 @@ class CheckpointFiles:
         self._generation = 0
 
     def _gather(self, item: Any) -> list[Any]:
-        return self._team.gather(item) if self._team else [item]
+        return self._team.allgather(item) if self._team else [item]
 
     def _mine(self, generation: int) -> Path:
         return (

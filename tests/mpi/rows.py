@@ -12,7 +12,7 @@ import sparsetik as st
 from benchmarks.problems import gaussian_blur, signal
 from benchmarks.scale import with_spectrum
 from sparsetik import gallery
-from sparsetik.backend import team
+from sparsetik.backend import mpi
 from tests.mpi.checks import LAST, comm, mine, run
 from tests.reference import FORMS, METHODS, bare, draw, error, noisy, tikhonov
 
@@ -71,8 +71,8 @@ def check_beams_split_by_view_keep_their_preconditioner(rng):
 
 
 def check_a_step_takes_two_reductions_and_long_messages_go_in_pieces(rng):
-    A, b, ranks = draw(rng, (300, 200)), draw(rng, 300), team.Team.of(comm)
-    longest, team._MESSAGE_BYTES = team._MESSAGE_BYTES, 512
+    A, b, ranks = draw(rng, (300, 200)), draw(rng, 300), mpi.Team.of(comm)
+    longest, mpi._MESSAGE_BYTES = mpi._MESSAGE_BYTES, 512
     for method in ("lsqr", "lsmr", "cgls"):
         counts = []
         for rtol in (1e-2, 1e-8):
@@ -83,7 +83,7 @@ def check_a_step_takes_two_reductions_and_long_messages_go_in_pieces(rng):
             counts.append((ranks.reductions - before, result.iterations))
         assert counts[1][0] - counts[0][0] <= 2 * (counts[1][1] - counts[0][1]) + 1
         assert error(result.x, tikhonov(A, b, 1, np.diff(np.eye(200), axis=0))) < 1e-7
-    team._MESSAGE_BYTES = longest
+    mpi._MESSAGE_BYTES = longest
 
 
 def check_a_users_limit_on_blas_threads_stays(rng):

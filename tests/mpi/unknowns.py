@@ -10,7 +10,7 @@ import scipy.sparse
 import sparsetik as st
 from benchmarks.problems import signal
 from sparsetik import gallery
-from sparsetik.backend.team import Team
+from sparsetik.backend.mpi import Team
 from sparsetik.distributed import SplitOperator, from_rows, share, split
 from tests.mpi.checks import LAST, comm, joined, mine, run, small_scan
 from tests.reference import ITERATIVE, dense, draw, error, noisy, tikhonov

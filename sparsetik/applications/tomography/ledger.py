@@ -52,10 +52,10 @@ class Ledger:
         self._path, self._seconds = Path(checkpoint.path), checkpoint.seconds
         self._folder = self._path.with_name(f"{self._path.name}.slabs")
         self._identity, self._ranks = identity, ranks
-        saved = ranks.first(self._read() if ranks.speaks else None)
+        saved = ranks.broadcast(self._read() if ranks.is_root else None)
         #: The earlier run's, if there was one.
         self.plan: dict[str, Any] | None = saved and saved["plan"]
-        self._token = saved["token"] if saved else ranks.first(secrets.token_hex(4))
+        self._token = saved["token"] if saved else ranks.broadcast(secrets.token_hex(4))
 
     def _read(self) -> dict[str, Any] | None:
         check_writable(self._path)
@@ -71,7 +71,7 @@ class Ledger:
 
     def begin(self, plan: dict[str, Any]) -> None:
         """Record the plan of a new job, and clear away the slabs of one whose plan was deleted."""
-        if self._ranks.speaks:
+        if self._ranks.is_root:
             self._folder.mkdir(exist_ok=True)
             if self.plan is None:
                 for kind in ("slab", "solve"):
@@ -79,7 +79,7 @@ class Ledger:
                         stale.unlink()
                 content = {"identity": self._identity, "token": self._token, "plan": plan}
                 write_archive(self._path, _PLAN, VERSION, content)
-        self._ranks.gather(None)
+        self._ranks.allgather(None)
 
     def _file(self, number: int, kind: str) -> Path:
         return self._folder / f"{self._token}-{number}.{kind}"
@@ -94,7 +94,7 @@ class Ledger:
         def is_finished(number: int) -> bool:
             return self._file(number, "slab").exists() and not self._file(number, "solve").exists()
 
-        return self._ranks.first(self._ranks.speaks and [n for n in range(count) if not is_finished(n)])
+        return self._ranks.broadcast(self._ranks.is_root and [n for n in range(count) if not is_finished(n)])
 
     def save(self, number: int, volume: Array, tally: Tally) -> None:
         write_archive(self._file(number, "slab"), _SLAB, VERSION, {"x": volume, "tally": tally})

@@ -194,7 +194,7 @@ def _own_views(scan: Scan, ranks: Ranks) -> Scan:
     if (team := ranks.team) is None:
         return scan
     beam, sinogram, weights = scan
-    team.insist(**{"the scan's checksum": checksum(sinogram, weights, beam.radians)})
+    team.require_same(**{"the scan's checksum": checksum(sinogram, weights, beam.radians)})
     if len(sinogram) < team.size:
         raise ValueError(f"{team.size} ranks cannot share {len(sinogram)} views; use fewer ranks")
     views = slice(*even_edges(len(sinogram), team.size)[team.rank : team.rank + 2])

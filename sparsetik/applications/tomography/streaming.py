@@ -68,7 +68,7 @@ class Stream:
         self._solves, self._whole = keywords is not None, isinstance(beam, ConeBeam)
         self._team, self._compiled = ranks.team, False
         self._by_view = self._whole or beam.domain_shape[0] == 1
-        self.outside = ranks.first("sample" if reaches_rim(survey, beam) else "air")
+        self.outside = ranks.broadcast("sample" if reaches_rim(survey, beam) else "air")
         checkpoint = checked_checkpoint(self._keywords.pop("checkpoint", None))
         self._ledger = checkpoint and Ledger(checkpoint, self._identity(), ranks)
         earlier = self._ledger and self._ledger.plan
@@ -101,8 +101,8 @@ class Stream:
         if self._solves:
             self._halo = _NARROWEST_HALO
             self._deepest_slab()
-            lam, self._halo, trial = self._ranks.first(self._choose_lam(survey))
-        edges = self._cuts(min(self._ranks.gather(self._deepest_slab())))
+            lam, self._halo, trial = self._ranks.broadcast(self._choose_lam(survey))
+        edges = self._cuts(min(self._ranks.allgather(self._deepest_slab())))
         return {"lam": lam, "halo": self._halo, "edges": edges, "trial": trial}
 
     @property
@@ -210,10 +210,10 @@ class Stream:
             self._tell(f"{self.slabs - len(unfinished)} of {self.slabs} slabs are in the checkpoint")
         for number in unfinished if shared else self._mine(unfinished):
             volume, tally = self._slab(number)
-            if self._ranks.speaks or not shared:
+            if self._ranks.is_root or not shared:
                 ledger.save(number, volume, tally)
             del volume
-        self._ranks.gather(None)
+        self._ranks.allgather(None)
         return self._cut_up(self._mine(range(self.slabs)), ledger.load)
 
     def _cut_up(
@@ -221,7 +221,7 @@ class Stream:
     ) -> Iterator[tuple[int, Array]]:
         for number in numbers:
             volume, tally = make(number)
-            if self._ranks.speaks or not self._by_view:
+            if self._ranks.is_root or not self._by_view:
                 self._tallies.append(tally)
                 # Copies, so that the writer's last slice does not keep its slab alive.
                 yield from enumerate(map(np.copy, volume), self._edges[number])
@@ -234,8 +234,8 @@ class Stream:
         kept, dead = slice(start - first, stop - first), 0
         keywords: dict[str, Any] = self._keywords | {"checkpoint": self._ledger and self._ledger.solving(number)}
         if team := self._team:
-            team.heed()
-            keywords |= {"comm": team} if self._by_view else {"callback": lambda _: team.heed()}
+            team.check_peers()
+            keywords |= {"comm": team} if self._by_view else {"callback": lambda _: team.check_peers()}
         beam, rows = (self._beam, slice(0, self._raw.shape[1])) if self._whole else self._beam.slab(first, last)
         scan = self._raw.prepared(beam, rows)
         if scan.weights is not None:
@@ -253,7 +253,7 @@ class Stream:
 
     def summary(self) -> tuple[Result | None, int]:
         """All ranks' results as one, without x, and the number of dead rays. Filtered backprojection has no result."""
-        tallies = [self._trial, *chain.from_iterable(self._ranks.gather(self._tallies))]
+        tallies = [self._trial, *chain.from_iterable(self._ranks.allgather(self._tallies))]
         return Tally.combined(tallies, self.lam), sum(tally.dead for tally in tallies)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ...backend.team import Team
+from ...backend.mpi import Team
 from ...backend.vectors import Array
 from ...operators.split.shares import even_edges
 from .arrays import read_matrix
@@ -35,13 +35,13 @@ def read_rows(source: str, team: Team | None) -> tuple[Any, list[int]]:
             return whole, [0, whole.shape[0]]
         whole = whole.tocsr() if scipy.sparse.issparse(whole) else whole
         edges = _balanced(whole.indptr, team) if scipy.sparse.issparse(whole) else even_edges(len(whole), team.size)
-    edges = team.gather(edges)[0]
+    edges = team.allgather(edges)[0]
     return deal_rows(whole, edges, team), edges
 
 
 def deal_rows(whole: Any, edges: list[int], team: Team) -> Any:
     """This rank's rows of what rank 0 holds."""
-    return team.deal(whole[start:stop].copy() for start, stop in pairwise(edges))
+    return team.scatter(whole[start:stop].copy() for start, stop in pairwise(edges))
 
 
 def _balanced(starts: Array, team: Team) -> list[int]:

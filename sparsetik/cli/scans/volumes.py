@@ -49,22 +49,22 @@ def write_volume(path: Path, slices: Slices, shape: Shape, record: dict[str, Any
         return
     with ExitStack() as drafts:
         place = None
-        if ranks.speaks:
+        if ranks.is_root:
             if suffix(path) == ".npy":
                 drafts.enter_context(atomic_write(record_beside(path))).write(json.dumps(record, indent=1).encode())
             file = drafts.enter_context(atomic_write(path))
             lay_out = {".npy": _npy_layout, ".h5": _hdf5_layout, ".hdf5": _hdf5_layout}.get(suffix(path), _tiff_layout)
             place = file.name, lay_out(file, shape, record)
             file.flush()
-        draft, offset = ranks.first(place)
-        if not ranks.speaks:
+        draft, offset = ranks.broadcast(place)
+        if not ranks.is_root:
             file = drafts.enter_context(_joining(draft, path))
         for index, image in slices:
             file.seek(offset + index * image.nbytes)
             file.write(image.tobytes())
-        if not ranks.speaks:
+        if not ranks.is_root:
             drafts.close()
-        ranks.gather(None)  # The draft is renamed only once every rank's part is on disk.
+        ranks.allgather(None)  # The draft is renamed only once every rank's part is on disk.
 
 
 @contextmanager

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from ...backend.team import Team
+from ...backend.mpi import Team
 from ...backend.vectors import Array, combine
 from ..base import Alternation, Operator
 from ..convert import as_operator
-from ..ranks import SplitOperator
 from ..sparse import SparseMatrix
+from .base import SplitOperator
 from .shares import Halo, agreed_edges
 
 
@@ -43,14 +43,14 @@ class SplitMatrix(SplitOperator):
         parts = rows.data[: rows.nnz], renumbered, rows.indptr.astype(index, copy=False)
         local = SparseMatrix(scipy.sparse.csr_array(parts, (rows.shape[0], size + wanted.size)))
 
-        types = [dtype for count, dtype in team.gather((rows.nnz, rows.dtype)) if count]
+        types = [dtype for count, dtype in team.allgather((rows.nnz, rows.dtype)) if count]
         self.entry_type = np.result_type(*types or [rows.dtype])
         super().__init__(team, (size,), rows.shape[:1], local.least_dtype if rows.nnz else np.float32)
         self._take(local)
 
     def _take(self, local: Operator) -> None:
         self._local = local
-        norms, costs = zip(*self.team.gather((local.magnitude() * local.shape[1] ** 0.5, local.cost())), strict=True)
+        norms, costs = zip(*self.team.allgather((local.magnitude() * local.shape[1] ** 0.5, local.cost())), strict=True)
         self._magnitude, self._cost = math.hypot(*norms) / math.sqrt(self.whole_shape[1] or 1), sum(costs)
 
     def _joined(self, local: Alternation, dtype: DTypeLike) -> Alternation:

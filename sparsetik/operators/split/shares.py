@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...backend.team import Team
+from ...backend.mpi import Team
 from ...backend.vectors import Array
 
 
@@ -19,7 +19,7 @@ def agreed_edges(team: Team, length: int, part: slice | None, what: str) -> list
     if not isinstance(part, slice) or part.step not in (None, 1):
         raise TypeError(f"part must be a slice of consecutive {what}, such as slice(0, 10), not {part!r}")
     edges = [0]
-    everyones = team.gather((length, range(length)[part]))
+    everyones = team.allgather((length, range(length)[part]))
     for rank, (theirs, _) in enumerate(everyones):
         if theirs != everyones[0][0]:
             raise ValueError(f"there are {everyones[0][0]} {what} on rank 0, but {theirs} on rank {rank}")
@@ -49,7 +49,7 @@ class Halo:
     def __init__(self, team: Team, edges: list[int], wanted: Array, gap: int = 0) -> None:
         self._team, wanted = team, wanted.astype(np.int64)
         spans = {rank: span for rank, span in enumerate(pairwise(wanted.searchsorted(edges))) if span[0] < span[1]}
-        counts = team.gather({rank: int(stop - start) for rank, (start, stop) in spans.items()})
+        counts = team.allgather({rank: int(stop - start) for rank, (start, stop) in spans.items()})
         asked = {rank: np.empty(needs[team.rank], np.int64) for rank, needs in enumerate(counts) if team.rank in needs}
         team.exchange({rank: wanted[start:stop] - edges[rank] for rank, (start, stop) in spans.items()}, asked)
         self._borrowed = {rank: slice(*np.add(span, gap * (rank > team.rank))) for rank, span in spans.items()}

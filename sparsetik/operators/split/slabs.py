@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
+from ...backend.mpi import Team
 from ...backend.sums import split_among
-from ...backend.team import Team
 from ...backend.vectors import Array, dot
 from ..base import Operator
 from ..beams import Beam, ConeBeam
-from ..ranks import SplitOperator
 from ..transforms import Transform
+from .base import SplitOperator
 from .shares import agreed_edges
 
 
@@ -41,7 +41,7 @@ class Slabs(SplitOperator):
         scaled = copy.copy(self)
         with split_among(None):
             scaled._local = None if self._local is None else self._local.with_scaled_rows(factors)
-            scaled._mean_weight *= sum(self.team.gather(dot(factors, factors))) / self.whole_shape[0]
+            scaled._mean_weight *= sum(self.team.allgather(dot(factors, factors))) / self.whole_shape[0]
         return scaled
 
     def gram_symbol(self, transform: Transform) -> Array | None:

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from ...backend.team import Team
+from ...backend.mpi import Team
 from ...backend.vectors import Array, dot
 from ..base import Operator, Shape
 from ..differences import Difference, StencilOperator
-from ..ranks import SplitOperator
 from ..stencil import Band, Diagonal, Stencil, Term
 from ..transforms import Transform
+from .base import SplitOperator
 from .shares import Halo
 
 
@@ -107,7 +107,7 @@ class SplitStencil(SplitOperator):
         places = np.arange(mine.start, mine.stop) * 2 / (size - 1) - 1
         polynomials = np.polynomial.legendre.legvander(places, order - 1).T
         gram = polynomials @ polynomials.T
-        self.team.add_up(gram)
+        self.team.allreduce(gram)
         return np.linalg.solve(np.linalg.cholesky(gram), polynomials)
 
     def cost(self) -> float:

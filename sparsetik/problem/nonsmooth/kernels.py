@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import overload
 
 from ...backend.compilation import kernel
-from ...backend.sums import over_all
+from ...backend.sums import global_sums
 from ...backend.threads import run_ranges
 from ...backend.vectors import Array
 
@@ -25,11 +25,11 @@ def sweep(function: Callable[..., tuple[float, ...]], *arguments: Any) -> list[f
     def run(start: int, stop: int) -> tuple[float, ...]:
         return function(*(item[start:stop] if np.ndim(item) else item for item in arguments))
 
-    return _totals(run_ranges(run, length, 2 * length)) if length > 2**16 else over_all(function(*arguments))
+    return _totals(run_ranges(run, length, 2 * length)) if length > 2**16 else global_sums(function(*arguments))
 
 
 def _totals(parts: list[tuple[float, ...]]) -> list[float]:
-    return over_all([sum(column) for column in zip(*parts, strict=True)])
+    return global_sums([sum(column) for column in zip(*parts, strict=True)])
 
 
 def _at(values: Values, index: Any) -> Any:

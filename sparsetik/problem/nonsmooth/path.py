@@ -60,7 +60,7 @@ class _Path:
             if system.roots is not None:
                 np.divide(change, system.roots, out=change, where=system.roots > 0)
             parts.append(part._replace(b=part.b + change))
-        return replace(job, parts=parts, request=replace(job.request, callback=None, keeper=None))
+        return replace(job, parts=parts, request=replace(job.request, callback=None, checkpointer=None))
 
     def sample(self, factor: float) -> None:
         job, lams, rtol = self._job, self.lams(factor), max(_RTOL, self._job.request.rtol / 2)

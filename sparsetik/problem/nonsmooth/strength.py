@@ -68,10 +68,16 @@ def _guide(job: Job, systems: list[System], rule: Rule, noise: float | None) -> 
     """The fit with ‖Γx‖² as the only penalty. Where choosing its λ has taken solves, it becomes the start."""
     free = all(system.periodogram for system in systems)
     request = replace(
-        job.request, lam=rule, noise=noise, rtol=1.0 if free else _ROUGH, callback=None, keeper=None, present=np.ravel
+        job.request,
+        lam=rule,
+        noise=noise,
+        rtol=1.0 if free else _ROUGH,
+        callback=None,
+        checkpointer=None,
+        present=np.ravel,
     )
     outcomes = solve_quadratic(systems, job.parts, job.dtype, request, job.bar, job.samples)
-    resumed = job.request.keeper is not None and job.request.keeper.starts
+    resumed = job.request.checkpointer is not None and job.request.checkpointer.starts
     if not (free or resumed) and all(power_of(term.kind) >= 1 for term in job.terms):
         job.parts = [part._replace(x0=outcome.x) for part, outcome in zip(job.parts, outcomes, strict=True)]
     return outcomes

@@ -81,14 +81,14 @@ class Task:
     def __init__(
         self, system: System, part: Part, terms: list[Penalty], dtype: np.dtype[Any], request: Request, bar: ProgressBar
     ) -> None:
-        group = Group([system], [part], dtype, replace(request, callback=None, keeper=None), bar, centre=False)
+        group = Group([system], [part], dtype, replace(request, callback=None, checkpointer=None), bar, centre=False)
         data, start = group.columns[0].data, group.columns[0].start
         self.x_unit, self.residual_unit = group.x_unit, group.residual_unit
         self._terms, self._request = terms, request
         self._units = units = _Units(part, self.x_unit, dtype)
         self.pieces, box = _pieces(terms, units, system, dtype.kind == "f")
         self.model = Model(system, data, [piece for piece in self.pieces.values() if isinstance(piece, Lengths)], box)
-        keeping = request.keeper and Keeping(request.keeper, part.column, units.outward)
+        keeping = request.checkpointer and Keeping(request.checkpointer, part.column, units.outward)
         monitor = Monitor(
             request.callback, bar, lambda x: request.present(units.outward(x)), 1.0, self.residual_unit, keeping
         )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import threads
-from .sums import Pending
+from .sums import DeferredSum
 from .vectors import Array, as_real
 
 _MESSAGE_BYTES = 2**30  # Longer arrays go in pieces, because older MPI libraries count in 32 bits.
@@ -103,7 +103,7 @@ class Team:
         return min(self._control.allgather(max(len(mine) // sharers, 1)))
 
     @contextmanager
-    def guard(self) -> Iterator[None]:
+    def collective(self) -> Iterator[None]:
         """Run collective work on this rank's share of the cores. If any rank raises within it, all do."""
         if self._guarded:
             yield
@@ -139,7 +139,7 @@ class Team:
         kind, message = reports[failed[0]]
         raise kind(f"on rank {failed[0]}: {message or kind.__name__}") from None
 
-    def heed(self) -> None:
+    def check_peers(self) -> None:
         """End the guarded work if another rank has failed. Long work that sends nothing should call this often."""
         if self._guarded and self._control.Iprobe():
             raise _PeerFailedError
@@ -147,26 +147,26 @@ class Team:
     def _poll(self, requests: list[Any], *buffers: Any) -> None:
         try:
             while not self._mpi.Request.Testall(requests):
-                self.heed()
+                self.check_peers()
                 if hasattr(os, "sched_yield"):
                     os.sched_yield()  # With more ranks than cores, the rank that is awaited needs this one's.
         except BaseException:
             self._abandoned.append((requests, buffers))
             raise
 
-    def add_later(self, value: float) -> Pending:
+    def deferred_sum(self, value: float) -> DeferredSum:
         """The sum of a number over the ranks. It travels with the next reduction, or when it is read."""
         index, totals = len(self._queue), self._totals
         self._queue.append(value)
 
         def read() -> float:
             if not totals:
-                self.add_up()
+                self.allreduce()
             return totals[index]
 
-        return Pending(read)
+        return DeferredSum(read)
 
-    def add_up(self, *arrays: Array) -> None:
+    def allreduce(self, *arrays: Array) -> None:
         """Replace each array by its sum over the ranks, and settle the pending numbers in the same round."""
         numbers, totals = np.array(self._queue, float), self._totals
         self._queue, self._totals = [], []
@@ -176,7 +176,7 @@ class Team:
         self._poll([self._comm.Iallreduce(self._mpi.IN_PLACE, piece) for piece in pieces], pieces)
         totals += numbers.tolist()
 
-    def gather(self, item: Any) -> list[Any]:
+    def allgather(self, item: Any) -> list[Any]:
         """Every rank's small object. It is pickled, but only ever between the ranks of this job."""
         mine, sizes = pickle.dumps(item), np.zeros(self.size, np.int64)
         length = np.array([len(mine)], np.int64)
@@ -190,9 +190,9 @@ class Team:
         )
         return [pickle.loads(part.tobytes()) for part in np.split(everything, np.cumsum(sizes)[:-1])]
 
-    def insist(self, **values: Any) -> None:
+    def require_same(self, **values: Any) -> None:
         """Refuse a call whose arguments differ between the ranks."""
-        first, *others = self.gather(values)
+        first, *others = self.allgather(values)
         for rank, theirs in enumerate(others, 1):
             for name, value in theirs.items():
                 if value != first[name]:
@@ -209,7 +209,7 @@ class Team:
         self.bytes_sent += sum(array.nbytes for array in outgoing.values())
         self._poll(receives + sends, outgoing, incoming)
 
-    def deal(self, items: Iterable[Any]) -> Any:
+    def scatter(self, items: Iterable[Any]) -> Any:
         """This rank's item, of any size. Only rank 0 reads `items`, which has one for each rank."""
         length = np.zeros(1, np.int64)
         if self.rank:
@@ -223,7 +223,7 @@ class Team:
                 self.exchange({rank: part}, {})
         return mine
 
-    def span(self, count: int) -> tuple[int, int]:
+    def offset_and_total(self, count: int) -> tuple[int, int]:
         """Where this rank's `count` entries start among all the ranks', and how many those are."""
-        counts = self.gather(int(count))
+        counts = self.allgather(int(count))
         return sum(counts[: self.rank]), sum(counts)

@@ -1,0 +1,103 @@
+"""Replay: how a solve that resumes from a checkpoint goes on from the very step at which it stopped.
+
+A solve is deterministic, so it is resumed by running it again. Each iteration opens a `StepLog`, which holds the few
+numbers that each of its steps produced, and its vectors as they were last. The second run reads those numbers in
+place of doing the work, so it makes every choice as before, at no cost. Where the log ends, the saved vectors take
+over. Without a checkpoint, a log records nothing.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+Vectors = dict[str, np.ndarray]
+
+
+class ReplayError(Exception):
+    """The second run has left the path of the first."""
+
+
+class StepLog:
+    """One iteration's record. Its vectors are saved only for as long as something else holds the log."""
+
+    def __init__(self, entries: list[Any] | None = None, saved: Vectors | None = None) -> None:
+        self._entries, self._saved = entries, saved or {}
+        #: The entries that an earlier run made.
+        self.past: list[Any] = list(entries or ())
+        self._unread = iter(self.past)
+        self._can_go_on = not self.past or bool(saved)
+        self.vectors: Vectors = {}
+
+    def take_saved(self, name: str) -> np.ndarray | None:
+        """A vector as the earlier run left it."""
+        return self._saved.pop(name, None)
+
+    def track(self, name: str, vector: np.ndarray) -> np.ndarray:
+        """Have `vector` saved from now on, and fill it with what was saved."""
+        if (saved := self.take_saved(name)) is not None:
+            if (saved.shape, saved.dtype) != (vector.shape, vector.dtype):
+                raise ReplayError
+            vector[...] = saved
+        self.vectors[name] = vector
+        return vector
+
+    def record(self, *numbers: Any) -> None:
+        """Add a step's entry."""
+        if self._entries is not None:
+            if not self._can_go_on:  # The first run had finished this iteration, and dropped its vectors.
+                raise ReplayError
+            self._entries.append(numbers)
+
+    def replay_or_run(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """The tuple that `work` returns, from the log if the earlier run got this far."""
+        if (numbers := next(self._unread, None)) is None:
+            self.record(*(numbers := work(*arguments)))
+        return numbers
+
+
+class Journal:
+    """The logs of one solve in the order of their opening, starting from an earlier run's `pages`."""
+
+    def __init__(self, pages: list[Any]) -> None:
+        self._earlier = pages
+        self._logs: list[tuple[str, list[Any], weakref.ref[StepLog]]] = []
+
+    def open(self, kind: str) -> StepLog:
+        entries, saved = [], {}
+        if len(self._logs) < len(self._earlier):
+            earlier_kind, entries, saved = self._earlier[len(self._logs)]
+            if earlier_kind != kind:
+                raise ReplayError
+        log = StepLog(entries, saved)
+        self._logs.append((kind, entries, weakref.ref(log)))
+        return log
+
+    def pages(self) -> list[Any]:
+        """Each log's kind, entries and vectors, for a checkpoint to hold."""
+        return [(kind, entries, log.vectors if (log := held()) else {}) for kind, entries, held in self._logs]
+
+
+class _State(threading.local):
+    journal: Journal | None = None
+
+
+_state = _State()
+
+
+def step_log(kind: str) -> StepLog:
+    """The next log of the open journal, or else one that records nothing."""
+    return StepLog() if _state.journal is None else _state.journal.open(kind)
+
+
+@contextmanager
+def recording_in(journal: Journal | None) -> Iterator[None]:
+    """Within this, logs come from `journal`. With None, the work is simply redone on resuming."""
+    outer, _state.journal = _state.journal, journal
+    try:
+        yield
+    finally:
+        _state.journal = outer
