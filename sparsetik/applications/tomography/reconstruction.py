@@ -90,7 +90,7 @@ def reconstruct(
     0.5
     """
     settings = {"gamma": gamma, "check_adjoint": check_adjoint, "seed": seed, "comm": comm}
-    with Ranks(comm).together():
+    with Ranks(comm).collective():
         outcome = _reconstruct(sinogram, beam, lam, outside, weights, prior, x0, rtol, settings, options)
     return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
 
