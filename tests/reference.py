@@ -26,6 +26,13 @@ def draw(rng, shape, dtype=np.float64):
     return (values + 1j * rng.standard_normal(shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
 
 
+def hermitian(eigenvalues, dtype=np.float64, seed=0):
+    """A random matrix with these eigenvalues, and a right-hand side."""
+    rng, size = np.random.default_rng(seed), len(eigenvalues)
+    basis = np.linalg.qr(draw(rng, (size, size), np.result_type(dtype, float)))[0]
+    return (basis * eigenvalues @ basis.conj().T).astype(dtype), (basis @ rng.standard_normal(size)).astype(dtype)
+
+
 def error(x, exact):
     return np.linalg.norm(np.ravel(x) - np.ravel(exact)) / np.linalg.norm(exact)
 

@@ -20,7 +20,7 @@ from ..rules.catalogue import RULES, Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
 from ..spectral.spectrum import Measure, Spectrum
 from .lavrentyev import lavrentyev
-from .single import check_direct, finite_vector
+from .single_column import check_direct, finite_vector
 
 _MOST_DENSE = 2000  # Parameters up to which a sparse matrix or an operator is decomposed.
 

@@ -14,10 +14,10 @@ from ..operators.convert import as_operator
 from ..problem.inputs import Request, checked_request, default_rtol, floating_types, numeric
 from ..problem.monitor import Iterate, Monitor, ProgressBar
 from ..problem.penalties import bound_columns
-from ..problem.problem import Problem, summarise
+from ..problem.problem import Problem
 from ..problem.result import Outcome, Result, Status, worst
 from ..rules.catalogue import Rule
-from .single import check_data, finite_vector, missing_data
+from .single_column import as_result, finite_vector
 
 _SUFFICIENT = 0.2  # The share of the predicted decrease that a step must achieve.
 _MOST_STEPS = 200
@@ -31,7 +31,7 @@ class _Descent:
         self, model: Callable[[Array], Any], linearise: Callable[[Array], Problem], b: Any, x: Array, prior: Array
     ) -> None:
         self._model, self._linearise, self._prior = model, linearise, prior
-        self._data, self._missing = numeric("b", b).ravel(), missing_data(b)
+        self._data, self._missing = numeric("b", b).ravel(), np.ma.getmaskarray(b).ravel()
         self.x, self.prediction = x, self._predict(x)
         check_finite("model(x0)", self.prediction)
         self._eps = max(float(np.finfo(working_dtype(item.dtype)).eps) for item in (x, self.prediction))
@@ -48,13 +48,11 @@ class _Descent:
     def linearise(self) -> None:
         self._problem = self._linearise(self.x)
         self._system = self._problem.system(None, self._missing)
-        check_data(self._data, self._system.roots)
 
     def target(self, request: Request) -> Outcome:
         """The solution of the linear problem."""
         data = (self._data - self.prediction + self._problem.A @ self.x).astype(self.x.dtype)
-        masked = data if self._missing is None else np.ma.array(data, mask=self._missing)
-        return self._problem.solve_each(masked, request, self._prior, self.x)[0]
+        return self._problem.solve_each(np.ma.array(data, mask=self._missing), request, self._prior, self.x)[0]
 
     def _norm(self, values: Array) -> float:
         system = self._system
@@ -216,7 +214,5 @@ def gauss_newton(
         monitor = Monitor(callback, bar, shaped, 1.0, 1.0)
         monitor.limit = maxiter or _MOST_STEPS
         final, status, linear = _descend(descent, centre, request, monitor)
-    only = Outcome(
-        shaped(descent.x), final, status, descent.residual_norm(), monitor.history(), f"Gauss–Newton and {linear}"
-    )
-    return summarise([only], only.x, only.lam, only.residual_norm, only.history)
+    history, method = monitor.history(), f"Gauss–Newton and {linear}"
+    return as_result(Outcome(shaped(descent.x), final, status, descent.residual_norm(), history, method))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, dot
+from ..backend.vectors import Array, dot, norm
 from ..krylov.cg import IndefiniteError, cg
 from ..krylov.convergence import Gauge, Preconditioner, Step
 from ..operators.base import Operator, check_choice
@@ -14,17 +14,21 @@ from ..operators.dense import DenseMatrix
 from ..preconditioners.nystrom import Nystrom
 from ..problem import costs
 from ..problem.column import Column
-from ..problem.inputs import Request, checked_request, checked_square, floating_types
+from ..problem.inputs import checked_request, checked_square, floating_types
 from ..problem.iteration import default_maxiter
 from ..problem.monitor import Iterate
 from ..problem.problem import Problem
 from ..problem.result import Result
+from ..problem.system import System
 from ..rules.catalogue import Rule
 from ..spectral.dense import Cholesky
-from .single import check_direct, one_column, result_of
+from .single_column import check_direct, one_column, result_of
 
 _SINGULAR = "A + λ²ΓᴴΓ is not positive definite: A has a negative eigenvalue, or λ and Γ leave its null space free"
-_PATIENCE, _SKETCH_RANK = 200, 100  # A sketch is tried once plain steps have cost twice as much.
+_PLAIN_STEPS, _SKETCH_RANK = 200, 100  # A sketch is tried once plain steps have cost twice as much.
+_MOST_DENSE, _MOST_OTHER = 3000, 300  # The unknowns up to which `method="auto"` factors an array, or anything else.
+_WEAKEST_MODE = 1e-4  # What ΓᴴΓ is taken to give its smoothest modes, relative to a typical one.
+_CORRECTION_RTOL = 0.03
 
 
 def _directly(column: Column, shift: float) -> Iterator[Step]:
@@ -39,26 +43,61 @@ def _directly(column: Column, shift: float) -> Iterator[Step]:
     yield Step(x, -dot(x, column.data), 0.1 * eps / factor.rcond, True)
 
 
-def _iteratively(column: Column, shift: float, request: Request) -> Iterator[Step]:
-    system, data, given = column.system, column.data, request.preconditioner
+class _Iteration:
+    """Conjugate gradients, with a sketch if they are slow and iterative refinement if rounding may mislead them."""
 
-    def run(start: Array | None, preconditioner: Preconditioner | None, hidden: float) -> Iterator[Step]:
-        floor = shift if system.plain and preconditioner is None else 0.0
-        gauge = Gauge(request.rtol, data.dtype, floor, True, suspected=hidden)
-        return cg(system.A, data, gauge, start, preconditioner, shift=shift, penalty=system.penalty)
+    def __init__(self, system: System, shift: float, preconditioner: Operator | str | None) -> None:
+        self._system, self._shift = system, shift
+        self._may_sketch = preconditioner == "auto" and system.plain and shift > 0
+        self._preconditioner: Preconditioner | None = None
+        # A's null space, which the first steps do not meet, has eigenvalues as small as the penalty's.
+        self._suspected = math.sqrt(shift) * system.gamma_magnitude or math.inf
+        if isinstance(preconditioner, Operator):
+            self._preconditioner, self._suspected = lambda x: preconditioner.forward(x).copy(), math.inf
 
-    if isinstance(given, Operator):
-        steps = run(column.start, lambda x: given.forward(x).copy(), math.inf)
-    else:  # A's null space, which the first steps do not meet, has eigenvalues as small as the penalty's.
-        steps = run(column.start, None, math.sqrt(shift) * system.gamma_magnitude or math.inf)
-    for count, step in enumerate(steps, 1):
-        yield step
-        if count == _PATIENCE and given == "auto" and system.plain and shift and not step.final:
-            sketch = Nystrom(system.A, _SKETCH_RANK, np.random.default_rng(system.seed), data.dtype)
-            least, greatest = sketch.eigenvalues[[-1, 0]] + shift
-            if least < greatest / 100:
-                yield from run(step.x, sketch.preconditioner(shift), math.sqrt(shift / least))
+    def _sketch(self, dtype: np.dtype[Any]) -> bool:
+        """Take up a Nyström preconditioner if it promises much, and say so."""
+        self._may_sketch = False
+        sketch = Nystrom(self._system.A, _SKETCH_RANK, np.random.default_rng(self._system.seed), dtype)
+        least, greatest = sketch.eigenvalues[[-1, 0]] + self._shift
+        if least < greatest / 100:
+            self._preconditioner, self._suspected = sketch.preconditioner(self._shift), math.sqrt(self._shift / least)
+        return self._preconditioner is not None
+
+    def _cg(self, data: Array, rtol: float, start: Array | None = None) -> Iterator[Step]:
+        system, shift = self._system, self._shift
+        floor = shift if system.plain and self._preconditioner is None else 0.0
+        gauge = Gauge(rtol, data.dtype, floor, True, suspected=self._suspected)
+        steps = cg(system.A, data, gauge, start, self._preconditioner, shift=shift, penalty=system.penalty)
+        for count, step in enumerate(steps, 1):
+            yield step
+            if count == _PLAIN_STEPS and self._may_sketch and not step.final and self._sketch(data.dtype):
+                yield from self._cg(data, rtol, step.x)
                 return
+
+    def _refined(self, data: Array, rtol: float, step: Step) -> Iterator[Step]:
+        """Solve for the true residual in double precision. The size of each correction measures x's error."""
+        system, double, before = self._system, np.promote_types(data.dtype, float), math.inf
+        while True:
+            x = step.x.astype(double)
+            residual = data - system.A.forward(x) - self._shift * system.penalty.forward(x)
+            for correction in self._cg(residual, _CORRECTION_RTOL):
+                error = norm(correction.x) / (norm(x) or 1)
+                final = correction.final and (error <= rtol or error > before / 2)
+                yield (latest := Step(x + correction.x, step.objective, error, final))
+            if final:
+                return
+            step, before = latest, error
+
+    def steps(self, data: Array, rtol: float, start: Array | None) -> Iterator[Step]:
+        # The residual that CG updates drifts from the true one, which costs x about eps × the condition number.
+        system = self._system
+        least = self._shift * (1 if system.plain else _WEAKEST_MODE * system.gamma_magnitude**2)
+        may_drift = np.finfo(data.dtype).eps * system.magnitude > rtol * least
+        for step in self._cg(data, rtol, start):
+            yield step._replace(final=False) if may_drift else step
+        if may_drift:
+            yield from self._refined(data, rtol, step)
 
 
 def lavrentyev(
@@ -124,11 +163,12 @@ def lavrentyev(
         inner = system.inner_lam(lam, column.data.dtype)
         shift = (inner * math.sqrt(system.unit)) ** 2
         unwatched = maxiter is None and callback is None and not isinstance(request.preconditioner, Operator)
-        affordable = size <= (3000 if isinstance(operator, DenseMatrix) else 300)
+        affordable = size <= (_MOST_DENSE if isinstance(operator, DenseMatrix) else _MOST_OTHER)
         direct = method == "direct" or (method == "auto" and unwatched and affordable)
         column.monitor.limit = maxiter or default_maxiter(system)
+        iteration = _Iteration(system, shift, request.preconditioner)
+        steps = _directly(column, shift) if direct else iteration.steps(column.data, request.rtol, column.start)
         try:
-            steps = _directly(column, shift) if direct else _iteratively(column, shift, request)
             # The monitor counts in the units of least squares, where the objective is one of A's units larger.
             step = column.follow((it._replace(objective=it.objective / system.unit) for it in steps), inner)
         except IndefiniteError:

@@ -24,7 +24,7 @@ from ..rules.truncation import RANK_RULES, choose_cut
 from ..spectral import spectrum as spectra
 from ..spectral.dense import Basis, Decomposition
 from ..spectral.randomized import sketched_svd
-from .single import check_direct, one_column, refuse_full_precision, result_of
+from .single_column import check_direct, one_column, refuse_full_precision, result_of
 
 _FIRST_RANK, _MOST_RANK, _SKETCH_ENTRIES = 24, 768, 2**27
 _MOST_ROUNDS = 7

@@ -17,7 +17,7 @@ from ...problem.monitor import Iterate
 from ...problem.problem import Problem
 from ...problem.result import Result, Status, worst
 from ...rules.catalogue import Rule
-from ..single import check_direct, one_column, one_vector, refuse_full_precision, result_of
+from ..single_column import check_direct, one_column, one_vector, refuse_full_precision, result_of
 from .optimum import UNATTAINED, bounded, penalised
 from .pencil import Point, SmallProblem
 from .projected import projected_points

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
-from scipy.optimize import minimize_scalar, nnls
+from scipy.optimize import nnls
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -14,8 +14,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import sparsetik as st
 from sparsetik.estimators import KernelRidge, Ridge
-from tests.family.datasets import NIST, certified_digits, nist, prostate
+from tests.estimators.search import best_alpha
 from tests.reference import draw, error, tikhonov
+from tests.regression_data import NIST, certified_digits, nist, prostate
 
 SHAPES = [(40, 8), (25, 60)]
 CONTAINERS = [np.asarray, scipy.sparse.csr_array, scipy.sparse.csc_matrix]
@@ -31,12 +32,6 @@ def reference(X, y, alpha, weights=1.0):
     design = np.column_stack([np.ones(len(X)), X])
     scales = np.maximum(np.abs(design).max(axis=0), 1)
     return tikhonov(design / scales, y, alpha**0.5, np.diag(1 / scales)[1:], weights) / scales
-
-
-def best_alpha(score):
-    grid = np.linspace(-10, 10, 41)
-    start = grid[np.argmin([score(np.exp(log)) for log in grid])]
-    return np.exp(minimize_scalar(lambda log: score(np.exp(log)), bounds=(start - 0.5, start + 0.5)).x)
 
 
 @pytest.mark.parametrize(

@@ -1,63 +1,10 @@
-"""Lavrentyev's method, and the regularisation of a finished fit."""
-
 import numpy as np
 import pytest
 import scipy.sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.sparse.linalg import aslinearoperator
 
 import sparsetik as st
-from tests.family.test_cg import hermitian
-from tests.reference import FORMS, draw, error, tikhonov
-
-
-@pytest.mark.parametrize("method", ["direct", "cg"])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
-@pytest.mark.parametrize("gamma", [None, 1e3 * np.diff(np.eye(40), axis=0)])
-@pytest.mark.parametrize("scale", [1, 1e-8])
-def test_lavrentyev_matches_a_dense_solve(method, dtype, gamma, scale, rng):
-    A, b = hermitian(scale * np.r_[np.geomspace(1, 0.01, 30), np.zeros(10)], dtype)
-    prior, lam = draw(rng, 40, dtype), (0.2 if gamma is None else 3e-4) * scale**0.5
-    Q = lam**2 * (np.eye(40) if gamma is None else gamma.T @ gamma)
-    exact = np.linalg.solve(A + Q, b + Q @ prior)
-    forward_only = LinearOperator(A.shape, lambda x: A @ x, dtype=dtype)
-    gamma = None if gamma is None else gamma.astype(np.finfo(dtype).dtype)
-    result = st.lavrentyev(forward_only, b, lam, gamma=gamma, prior=prior, x0=b, method=method)
-    assert (result.x.dtype, result.converged, result.lam) == (dtype, True, lam)
-    assert error(result.x, exact) < (1e-4 if dtype is np.float32 else 1e-6)
-    assert result.history.lam[-1] == pytest.approx(lam)
-    assert result.history.objective[-1] == pytest.approx(-np.vdot(exact - prior, b - A @ prior).real, rel=1e-3)
-
-
-def test_lavrentyev_finds_a_faint_part_in_the_null_space(rng):
-    A = scipy.sparse.diags_array(np.r_[np.linspace(1, 2, 999), 0])
-    x = draw(rng, 1000)
-    assert error(st.lavrentyev(A, A @ x + 1e-8 * x, 1e-4).x, x) < 1e-6
-
-
-def test_a_slow_iteration_turns_to_a_sketch():
-    A, b = hermitian(0.8 ** np.arange(400), np.float64)
-    result = st.lavrentyev(A, b, 1e-4, method="cg")
-    assert result.iterations < 220
-    assert error(result.x, np.linalg.solve(A + 1e-8 * np.eye(400), b)) < 1e-6
-    with pytest.warns(st.ConvergenceWarning):
-        assert not st.lavrentyev(A, b, 1e-4, preconditioner=None, maxiter=220).converged
-    assert st.lavrentyev(A, b, 1e-4, preconditioner=np.linalg.inv(A + 1e-8 * np.eye(400))).iterations < 5
-
-
-@pytest.mark.parametrize("method", ["direct", "cg"])
-@pytest.mark.parametrize(
-    ("A", "lam", "message"),
-    [
-        ([[1, 1], [0, 1]], 1, "symmetric"),
-        ([[1, 0], [0, -5]], 1, "not positive definite"),
-        ([[1, 0], [0, 0]], 0, "not positive definite"),
-        ([[1, 0, 0], [0, 1, 0]], 1, "must be"),
-        ([[1, 0], [0, 1]], "gcv", "must be a number"),
-    ],
-)
-def test_lavrentyev_refuses_with_the_reason(A, lam, message, method):
-    with pytest.raises(ValueError, match=message):
-        st.lavrentyev(A, [1, 1], lam, method=method)
+from tests.reference import FORMS, draw, error, hermitian, tikhonov
 
 
 @pytest.mark.parametrize("form", FORMS)

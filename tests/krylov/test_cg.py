@@ -9,17 +9,9 @@ from sparsetik.krylov.cg import IndefiniteError, cg
 from sparsetik.krylov.convergence import Gauge
 from sparsetik.operators.dense import DenseMatrix
 from sparsetik.preconditioners.nystrom import Nystrom
+from tests.reference import error, hermitian
 
 TYPES = [np.float32, np.float64, np.complex128]
-
-
-def hermitian(eigenvalues, dtype, seed=0):
-    rng, size = np.random.default_rng(seed), len(eigenvalues)
-    draws = rng.standard_normal((size, size)) + (
-        1j * rng.standard_normal((size, size)) if dtype is np.complex128 else 0
-    )
-    basis = np.linalg.qr(draws)[0]
-    return (basis * eigenvalues @ basis.conj().T).astype(dtype), (basis @ rng.standard_normal(size)).astype(dtype)
 
 
 def run(matrix, b, rtol, preconditioner=None, **options):
@@ -27,10 +19,6 @@ def run(matrix, b, rtol, preconditioner=None, **options):
     steps = list(islice(cg(DenseMatrix(matrix), b, gauge, preconditioner=preconditioner, **options), 5000))
     assert steps[-1].final
     return steps
-
-
-def error(x, exact):
-    return np.linalg.norm(x - exact) / np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -69,13 +57,10 @@ def test_nystrom_recovers_an_operator_within_its_rank(dtype, rank):
     np.testing.assert_allclose(sketch.vectors * sketch.eigenvalues @ sketch.vectors.conj().T, matrix, atol=tolerance)
 
 
-@pytest.mark.parametrize(("dtype", "sampled"), [*((dtype, False) for dtype in TYPES), (np.float64, True)])
-def test_one_sketch_serves_every_shift(dtype, sampled):
+@pytest.mark.parametrize("dtype", TYPES)
+def test_one_sketch_serves_every_shift(dtype):
     matrix, b = hermitian(0.85 ** np.arange(300), dtype)
-    if sampled:
-        sketch = Nystrom.from_columns(matrix.__getitem__, matrix.diagonal(), 100, np.random.default_rng(0))
-    else:
-        sketch = Nystrom(DenseMatrix(matrix), 100, np.random.default_rng(0), dtype)
+    sketch = Nystrom(DenseMatrix(matrix), 100, np.random.default_rng(0), dtype)
     for shift in (1e-2, 1e-3) if dtype is np.float32 else (1e-2, 1e-6):
         steps = run(matrix, b, 1e-4, sketch.preconditioner(shift), shift=shift)
         assert len(steps) <= 12

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, linear_kernel, polynomial
 
 from sparsetik import ConvergenceWarning
 from sparsetik.estimators import KernelRidge, Ridge
-from tests.family.test_ridge import best_alpha
+from tests.estimators.search import best_alpha
 from tests.reference import draw, error
 
 METHODS = ["direct", "iterative"]

@@ -1,4 +1,4 @@
-"""The way in and out for methods that take one right-hand side and run a solver of their own choosing."""
+"""Input checks and results for the methods that take one right-hand side and do not go through `solve`."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,10 +10,10 @@ from ..backend.vectors import Array
 from ..operators.base import Shape, check_finite
 from ..problem import costs, inputs
 from ..problem.column import Solution
-from ..problem.group import Group, Part
+from ..problem.group import Group
 from ..problem.monitor import ProgressBar
 from ..problem.problem import Problem, summarise
-from ..problem.result import Result
+from ..problem.result import Outcome, Result
 from ..rules.choice import Verdict
 
 
@@ -33,15 +33,6 @@ def finite_vector(name: str, values: Any, shape: Shape, dtype: np.dtype[Any]) ->
     return vector
 
 
-def missing_data(b: Any) -> Array | None:
-    return np.ma.getmaskarray(b).ravel() if np.ma.is_masked(b) else None
-
-
-def check_data(b: Array, roots: Array | None) -> None:
-    """Refuse a datum that counts and is not finite."""
-    check_finite("b", b if roots is None else np.where(roots > 0, b, 0), "; to leave a datum out, give it weight 0")
-
-
 def refuse_full_precision(weights: Any) -> None:
     if inputs.is_matrix(weights):
         raise ValueError("this method takes one weight for each datum, not a full precision; whiten A and b first")
@@ -58,16 +49,20 @@ def check_direct(entries: int, advice: str = 'use method="auto"') -> None:
 @contextmanager
 def one_column(problem: Problem, b: Any, request: inputs.Request, prior: Any = None, x0: Any = None) -> Iterator[Group]:
     """The checked problem in the engine's units, with its monitor and progress bar."""
-    dtype, data = problem.dtype(b, prior, x0), one_vector("b", b, problem.A.range_shape, scalar=False)
-    system = problem.system(None, missing_data(b))
-    check_data(data, system.roots)
-    centre, start = (finite_vector(*named, problem.A.domain_shape, dtype) for named in (("prior", prior), ("x0", x0)))
+    dtype = problem.dtype(b, prior, x0)
+    part, *others = problem.parts(b, request, prior, x0, dtype)
+    if others:
+        raise ValueError(f"b has {len(others) + 1} columns, but this method takes one at a time")
     with closing(ProgressBar(request.progress, request.rtol)) as bar:
-        yield Group([system], [Part(data, prior=centre, x0=start)], dtype, request, bar, centre=False)
+        yield Group([problem.system(None, part.missing)], [part], dtype, request, bar, centre=False)
+
+
+def as_result(outcome: Outcome) -> Result:
+    """One outcome as a result, with any warning that it calls for."""
+    return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
 
 
 def result_of(group: Group, lam: float, solution: Solution, verdict: Verdict = Verdict.FOUND) -> Result:
-    """The result for the user's `lam`, with any warning that it calls for."""
+    """The result for the user's `lam`, from a solution in the group's units."""
     x = np.ascontiguousarray(solution.x, group.columns[0].data.dtype)
-    (only,) = group.outcomes(lam, verdict, [solution._replace(x=x)])
-    return summarise([only], only.x, only.lam, only.residual_norm, only.history)
+    return as_result(*group.outcomes(lam, verdict, [solution._replace(x=x)]))

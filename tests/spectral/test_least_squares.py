@@ -5,8 +5,8 @@ import pytest
 
 import sparsetik as st
 from sparsetik.spectral.least_squares import LeastSquares
-from tests.family.datasets import NIST, certified_digits, nist
 from tests.reference import FORMS, draw, error
+from tests.regression_data import NIST, certified_digits, nist
 
 
 @pytest.mark.parametrize("form", FORMS)
