@@ -10,17 +10,18 @@ from .backend.mpi import Team
 from .operators.beams import Beam
 from .operators.differences import StencilOperator
 from .operators.split.base import SplitOperator
+from .operators.split.local import LocalProducts
 from .operators.split.matrix import SplitMatrix
-from .operators.split.shares import agreed_edges, even_edges
+from .operators.split.shares import agreed_edges, even_edges, own_slice
 from .operators.split.slabs import Slabs
 from .operators.split.stencils import SplitStencil
 
-__all__ = ["SplitOperator", "from_rows", "share", "split"]
+__all__ = ["SplitOperator", "from_local", "from_rows", "share", "split"]
 
 
 def share(length: int, comm: Any) -> slice:
     """This rank's part of ``range(length)`` in an even split. It is empty on some ranks if they outnumber it."""
-    return slice(*even_edges(length, comm.size)[comm.rank : comm.rank + 2])
+    return own_slice(even_edges(length, comm.size), comm.rank)
 
 
 def split(operator: Any, comm: Any, part: slice | None = None) -> SplitOperator:
@@ -44,9 +45,10 @@ def split(operator: Any, comm: Any, part: slice | None = None) -> SplitOperator:
         if not isinstance(operator, Beam | StencilOperator):
             raise TypeError(
                 f"split takes a Gradient, Difference, Laplacian or beam, not {type(operator).__name__}; "
-                "from_rows takes a sparse matrix, and comm= the rows of any other operator"
+                "from_rows takes a sparse matrix, and from_local an operator of your own"
             )
         team.require_same(**{"the operator": (type(operator).__name__, operator.domain_shape, operator.range_shape)})
+        team.require_same(**{"the operator's scale": f"{operator.magnitude():.6g}"})
         if isinstance(operator, Beam):
             return Slabs(operator, team, part)
         return SplitStencil(operator, team, agreed_edges(team, operator.domain_shape[0], part, "planes"))
@@ -67,3 +69,23 @@ def from_rows(rows: Any, comm: Any, part: slice | None = None) -> SplitOperator:
     team = Team.of(comm)
     with team.collective():
         return SplitMatrix(rows, team, part)
+
+
+def from_local(operator: Any, comm: Any, *, check_adjoint: bool = True) -> SplitOperator:
+    """An operator of your own that works on this rank's parts of x and b.
+
+    Parameters
+    ----------
+    operator : LinearOperator, (this rank's rows, this rank's unknowns)
+        `matvec` takes this rank's part of x to its part of A x, and `rmatvec` goes back. They send and receive
+        whatever that needs, and all ranks call them together. The parts of x follow one another in rank order.
+    comm : mpi4py communicator
+    check_adjoint : bool
+        Whether to test `rmatvec` against `matvec`, over all ranks.
+    """
+    team = Team.of(comm)
+    with team.collective():
+        whole = LocalProducts(operator, team)
+        if check_adjoint:
+            whole.check_adjoint()
+        return whole

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from . import threads
 from .sums import DeferredSum
@@ -46,7 +47,8 @@ def _libraries() -> tuple[Any, int, Any]:
         from threadpoolctl import ThreadpoolController
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(_MPI_MISSING, name=error.name) from error
-    return MPI, MPI.Comm.Create_keyval(), ThreadpoolController().select(user_api="blas")
+    key = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, team: team.free())
+    return MPI, key, ThreadpoolController().select(user_api="blas")
 
 
 class Team:
@@ -63,18 +65,17 @@ class Team:
 
     def __init__(self, comm: Any) -> None:
         self._mpi, _, self._blas = _libraries()
+        # Failures are signalled on a communicator of their own, so that they cannot be taken for data.
         self._control, self._comm = comm.Dup(), comm.Dup()
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self.reductions = self.messages = self.bytes_sent = 0
         self._queue: list[float] = []
         self._totals: list[float] = []
         self._abandoned: list[Any] = []  # Buffers that an unfinished request may still write to.
-        self._guarded = False
+        self._in_collective = False
         self._threads = self._share_of_cores()
-        from llvmlite.binding import get_host_cpu_features
-
         #: Whether the same sums give the same bits on every rank.
-        self.alike = len(set(self._control.allgather(get_host_cpu_features().flatten()))) == 1
+        self.same_processors = len(set(self._control.allgather(get_host_cpu_features().flatten()))) == 1
 
     @classmethod
     def of(cls, comm: Any) -> "Team":
@@ -93,6 +94,11 @@ class Team:
         """The team of all the job's ranks."""
         return cls.of(_libraries()[0].COMM_WORLD)
 
+    def free(self) -> None:
+        """Release the team's communicators along with the user's, because MPI has only a few thousand."""
+        self._control.Free()
+        self._comm.Free()
+
     def _share_of_cores(self) -> int:
         node = self._control.Split_type(self._mpi.COMM_TYPE_SHARED)
         mine = threads.usable_cpus()
@@ -105,10 +111,10 @@ class Team:
     @contextmanager
     def collective(self) -> Iterator[None]:
         """Run collective work on this rank's share of the cores. If any rank raises within it, all do."""
-        if self._guarded:
+        if self._in_collective:
             yield
             return
-        self._guarded, failure = True, None
+        self._in_collective, failure = True, None
         try:
             # A limit can also raise the number of threads, above what the user has allowed.
             allowed = min([self._threads, *(library["num_threads"] for library in self._blas.info())])
@@ -119,13 +125,14 @@ class Team:
         except BaseException as error:
             failure = error
         finally:
-            self._guarded = False
-        self._agree(failure)
+            self._in_collective = False
+        self._raise_on_all(failure)
 
-    def _agree(self, failure: BaseException | None) -> None:
+    def _raise_on_all(self, failure: BaseException | None) -> None:
+        """Wait for every rank to leave the collective work, and raise if any has failed."""
         others = [rank for rank in range(self.size) if rank != self.rank]
         signals = [self._control.Isend(b"", rank) for rank in others if failure is not None]
-        self._poll([self._control.Ibarrier()])
+        self._wait([self._control.Ibarrier()])
         reports = self._control.allgather(failure and (_builtin_kind(failure), str(failure)))
         failed = [rank for rank, report in enumerate(reports) if report]
         if not failed:
@@ -140,11 +147,12 @@ class Team:
         raise kind(f"on rank {failed[0]}: {message or kind.__name__}") from None
 
     def check_peers(self) -> None:
-        """End the guarded work if another rank has failed. Long work that sends nothing should call this often."""
-        if self._guarded and self._control.Iprobe():
+        """End the collective work if another rank has failed. Long work that sends nothing should call this often."""
+        if self._in_collective and self._control.Iprobe():
             raise _PeerFailedError
 
-    def _poll(self, requests: list[Any], *buffers: Any) -> None:
+    def _wait(self, requests: list[Any], *buffers: Any) -> None:
+        """Wait for the requests, unless another rank fails first."""
         try:
             while not self._mpi.Request.Testall(requests):
                 self.check_peers()
@@ -167,22 +175,22 @@ class Team:
         return DeferredSum(read)
 
     def allreduce(self, *arrays: Array) -> None:
-        """Replace each array by its sum over the ranks, and settle the pending numbers in the same round."""
+        """Replace each array by its sum over the ranks, and settle the deferred sums in the same round."""
         numbers, totals = np.array(self._queue, float), self._totals
         self._queue, self._totals = [], []
         pieces = [piece for array in (numbers, *arrays) for piece in _pieces(array)]
         self.reductions += 1
         self.bytes_sent += sum(piece.nbytes for piece in pieces)
-        self._poll([self._comm.Iallreduce(self._mpi.IN_PLACE, piece) for piece in pieces], pieces)
+        self._wait([self._comm.Iallreduce(self._mpi.IN_PLACE, piece) for piece in pieces], pieces)
         totals += numbers.tolist()
 
     def allgather(self, item: Any) -> list[Any]:
         """Every rank's small object. It is pickled, but only ever between the ranks of this job."""
         mine, sizes = pickle.dumps(item), np.zeros(self.size, np.int64)
         length = np.array([len(mine)], np.int64)
-        self._poll([self._comm.Iallgather(length, sizes)], length, sizes)
+        self._wait([self._comm.Iallgather(length, sizes)], length, sizes)
         everything = np.empty(sizes.sum(), np.uint8)
-        self._poll(
+        self._wait(
             [self._comm.Iallgatherv([mine, self._mpi.BYTE], [everything, sizes, self._mpi.BYTE])],
             mine,
             everything,
@@ -207,7 +215,7 @@ class Team:
         sends = [self._comm.Isend(piece, rank) for rank, array in outgoing.items() for piece in _pieces(array)]
         self.messages += len(sends)
         self.bytes_sent += sum(array.nbytes for array in outgoing.values())
-        self._poll(receives + sends, outgoing, incoming)
+        self._wait(receives + sends, outgoing, incoming)
 
     def scatter(self, items: Iterable[Any]) -> Any:
         """This rank's item, of any size. Only rank 0 reads `items`, which has one for each rank."""

@@ -1,11 +1,11 @@
 """Sums over vectors that may be split among MPI ranks. In a serial solve they pass straight through.
 
-Inside `with deferring:` a sum comes back `DeferredSum`, and all that are pending travel in one message when the first
-is read. A solver that orders its reads well thus needs few reductions, with no code of its own for MPI.
+Inside `with deferring:` a sum comes back as a `DeferredSum`, and all of those travel in one message when the first is
+read. A solver that orders its reads well thus needs few reductions, with no code of its own for MPI.
 """
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ class Adder(Protocol):
 class DeferredSum:
     """A sum that is not known yet. It can be added to, negated, and read with `float`."""
 
-    def __init__(self, read: Any) -> None:
+    def __init__(self, read: Callable[[], float]) -> None:
         self._read = read
 
     def __float__(self) -> float:
@@ -37,6 +37,7 @@ class DeferredSum:
 class _State(threading.local):
     #: The ranks among which every long vector is split, if they are.
     splitting: Adder | None = None
+    #: How many `with deferring:` blocks are open.
     deferring = 0
 
 
@@ -44,6 +45,8 @@ state = _State()
 
 
 class _Deferring:
+    """Not a generator's context manager, which would cost a microsecond in every step of a serial solve."""
+
     def __enter__(self) -> None:
         state.deferring += 1
 

@@ -1,6 +1,7 @@
 """Users' operators: wrapped so that what they return is checked, and tested for a true adjoint."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,23 @@ _SPREAD = 73.6  # The standard deviation of a random signed byte.
 
 class AdjointWarning(UserWarning):
     """An operator's `rmatvec` is close to the adjoint of its `matvec`, but not equal to it."""
+
+
+def judge_adjoint(name: str, dtype: np.dtype[Any], measure: Callable[[int], float]) -> None:
+    """Refuse an adjoint that is plainly wrong, and warn of one that is slightly off.
+
+    `measure` gives the relative mismatch on a number of random vectors.
+    """
+    rounding = 3e-4 if np.finfo(dtype).bits == 32 else 1e-6
+    if measure(1) <= rounding / 10:
+        return
+    mismatch = measure(8)
+    percent = f"{100 * mismatch:{'.2g' if mismatch < 0.1 else '.0f'}}%"
+    finding = f"{name}.rmatvec differs from the adjoint of {name}.matvec by {percent}"
+    if mismatch > _REFUSED_MISMATCH:
+        raise ValueError(f"{finding}; mend it, or pass check_adjoint=False to solve with it as it is")
+    if mismatch > rounding:
+        warn(f"{finding}, which limits the accuracy of x", AdjointWarning)
 
 
 class ForeignOperator(InPlaceOperator):
@@ -60,16 +78,7 @@ class ForeignOperator(InPlaceOperator):
         return self._magnitude or super().magnitude()
 
     def check_adjoint(self) -> None:
-        """Refuse an adjoint that is plainly wrong, and warn of one that is slightly off."""
-        rounding = 3e-4 if np.finfo(self.least_dtype).bits == 32 else 1e-6
-        if self._mismatch(1) <= rounding / 10:
-            return
-        mismatch = self._mismatch(8)
-        finding = f"{self._name}.rmatvec differs from the adjoint of {self._name}.matvec by {100 * mismatch:.2g}%"
-        if mismatch > _REFUSED_MISMATCH:
-            raise ValueError(f"{finding}; mend it, or pass check_adjoint=False to solve with it as it is")
-        if mismatch > rounding:
-            warn(f"{finding}, which limits the accuracy of x", AdjointWarning)
+        judge_adjoint(self._name, self.least_dtype, self._mismatch)
 
     def _mismatch(self, count: int) -> float:
         """The relative difference between Yᴴ(A X) and (Aᴴ Y)ᴴ X, for `count` random columns each."""

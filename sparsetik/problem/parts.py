@@ -46,8 +46,8 @@ def checked_parts(
             hint = "; pass a full precision as aslinearoperator(P)" if columns.shape == (len(data),) * 2 else ""
             raise ValueError(f"{name} has {columns.shape[1]} columns, but b has {count}{hint}")
     _check_data(weights, values, data, missing)
-    if ranks.team is not None:
-        ranks.agree_on(request, count, prior=priors, x0=starts, bounds=box[0])
+    ranks.agree_on(request, count, prior=priors, x0=starts, lower=box[0], upper=box[1])
+    ranks.warn_of_copies(A, data)
 
     def pick(columns: Array | None, index: int) -> Array | None:
         return None if columns is None else np.ascontiguousarray(columns[:, index % columns.shape[1]], dtype)

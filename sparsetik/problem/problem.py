@@ -241,6 +241,7 @@ class Problem:
     ) -> list[Outcome]:
         """Solve for each column of b, or `only` some, with a λ of its own unless they are to have `one_lam`."""
         terms = self.terms(request)
+        self.ranks.agree_on_penalty(terms, self._covariance)
         quadratic = request.bounds is None and all(term.kind == "l2" for term in terms)
         if self._general and not quadratic:
             raise ValueError(
@@ -262,7 +263,7 @@ class Problem:
 
         operators = {"A": self.A, "the precision": self._precision, "the covariance": self._covariance}
         checkpointer = checkpointer_for(request, parts, terms, operators, self._weights, self._seed, self.ranks, dtype)
-        return checkpointer.run(partial(groups, replace(request, checkpointer=checkpointer, checkpoint=None)))
+        return checkpointer.run(groups)
 
     def _solve_groups(
         self,

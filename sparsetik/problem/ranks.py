@@ -1,6 +1,5 @@
 """What a solve must know of the ranks that share it. A serial solve is one rank, and pays nothing for that."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ import scipy.sparse
 
 from ..backend.mpi import Team
 from ..backend.sums import split_among
+from ..backend.threads import thread_count
 from ..backend.vectors import Array
 from ..operators.base import Operator
 from ..operators.composed import Identity
@@ -17,11 +17,14 @@ from ..operators.convert import as_operator
 from ..operators.sparse import SparseMatrix
 from ..operators.split.base import SplitOperator
 from ..operators.split.rows import SplitRows
+from ..operators.warn import warn
 from ..rules.catalogue import Rule
+from .fingerprints import checksum, signature
 from .inputs import Request, is_matrix
 from .monitor import asks_to_stop
+from .penalties import Penalty
 
-_SAMPLE = 2**16
+_MEDIAN_SAMPLE = 2**16
 
 
 class Ranks:
@@ -37,6 +40,7 @@ class Ranks:
         self.is_root = self.team is None or self.team.rank == 0
 
     def allgather(self, item: Any) -> list[Any]:
+        """Every rank's small object."""
         return [item] if self.team is None else self.team.allgather(item)
 
     def broadcast(self, item: Any) -> Any:
@@ -44,6 +48,7 @@ class Ranks:
         return self.allgather(item if self.is_root else None)[0]
 
     def any(self, flag: Any) -> bool:
+        """Whether the flag is set on any rank."""
         return bool(flag) if self.team is None else float(self.team.deferred_sum(float(bool(flag)))) > 0
 
     @contextmanager
@@ -62,11 +67,13 @@ class Ranks:
 
     def agree_on(self, request: Request, columns: int, **vectors: Array | None) -> None:
         """Refuse a solve for which the ranks were given different options, or different copies of a vector."""
+        if self.team is None:
+            return
 
         def describe(vector: Array | None) -> Any:
             if vector is None or self.splits_unknowns:
                 return "absent" if vector is None else "given"
-            return f"an array of checksum {zlib.crc32(np.ascontiguousarray(vector).data):08x}"
+            return f"an array of checksum {checksum(vector)[0]:08x}"
 
         rule = request.lam if isinstance(request.lam, Rule) else None
         self.require_same(
@@ -74,8 +81,42 @@ class Ranks:
             preconditioner="an operator" if isinstance(request.preconditioner, Operator) else request.preconditioner,
             **{name: getattr(request, name) for name in ("noise", "method", "rtol", "maxiter")},
             **{"the number of b's columns": columns},
+            # It sets the order of the sums, and so the last bits of each rank's copy of x.
+            **{"the number of threads": None if self.splits_unknowns else thread_count()},
             **{name: describe(vector) for name, vector in vectors.items()},
         )
+
+    def agree_on_penalty(self, terms: list[Penalty], covariance: Operator | None) -> None:
+        """Refuse a solve for which the ranks were given different penalties."""
+        if self.team is None:
+            return
+
+        def describe(operator: Operator | None) -> str:
+            if operator is None or self.splits_unknowns:
+                return "absent" if operator is None else "given"
+            numbers = signature(operator, np.promote_types(operator.least_dtype, np.float32))
+            return f"an operator of checksum {checksum(np.array(numbers))[0]:08x}"
+
+        self.require_same(
+            penalty=[(term.kind, term.lam) for term in terms],
+            gamma=", ".join(describe(term.gamma) for term in terms),
+            prior_covariance=describe(covariance),
+        )
+
+    def warn_of_copies(self, A: Operator, data: Array) -> None:
+        """Warn if every rank has passed the same rows, most likely the whole problem in place of its share."""
+        if not isinstance(A, SplitRows) or A.team.size == 1:
+            return
+
+        def is_common(value: Any) -> bool:
+            return all(theirs == value for theirs in self.allgather(value))
+
+        if is_common(checksum(data)) and is_common(signature(A.local, A.least_dtype)):
+            warn(
+                f"every rank has passed the same A and b, so each datum counts {A.team.size} times; under comm=, "
+                "each rank passes only its own rows",
+                UserWarning,
+            )
 
     def agreeing(self, callback: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
         """A callback that stops every rank if any rank's does."""
@@ -90,12 +131,7 @@ class Ranks:
         self.check_gamma(gamma)
         if self.splits_unknowns and (covariance is not None or precision is not None):
             raise ValueError("prior_covariance and prior_precision need all of x on each rank")
-        self.require_same(
-            **{
-                name: value is not None
-                for name, value in {"having gamma": gamma, "having a covariance": covariance}.items()
-            }
-        )
+        self.require_same(**{"having gamma": gamma is not None, "having a covariance": covariance is not None})
 
     def check_gamma(self, gamma: Any) -> None:
         """Refuse a Γ that is not split as A is."""
@@ -121,7 +157,7 @@ class Ranks:
     def median(self, values: Array) -> float:
         """The median of one value for each unknown. If many are split among the ranks, that of a sample."""
         if self.splits_unknowns:
-            count = round(values.size * min(_SAMPLE / sum(self.allgather(values.size)), 1))
+            count = round(values.size * min(_MEDIAN_SAMPLE / sum(self.allgather(values.size)), 1))
             values = np.concatenate(self.allgather(np.random.default_rng(0).choice(values, count, replace=False)))
         return float(np.median(values))
 
@@ -133,7 +169,7 @@ class Ranks:
         """This rank's part of A, as part of the whole."""
         if self.team is None or self.splits_unknowns:
             return as_operator(A, "A", check_adjoint=check_adjoint)
-        if not self.team.alike:
+        if not self.team.same_processors:
             raise ValueError(
                 "the ranks run on different kinds of processor, on which their copies of x would drift apart; "
                 "use nodes of one kind, or split the unknowns too"
@@ -141,7 +177,14 @@ class Ranks:
         shape = A.shape if hasattr(A, "shape") else np.shape(A)
         if len(shape) == 2 and shape[0] == 0 < shape[1]:
             A = SparseMatrix(scipy.sparse.csr_array((0, shape[1]), dtype=np.float32))
-        local = as_operator(A, "A", check_adjoint=check_adjoint)
+        try:
+            local = as_operator(A, "A", check_adjoint=check_adjoint)
+        except ValueError as error:
+            if "rmatvec differs" not in str(error):
+                raise
+            raise ValueError(
+                f"{error}. Under comm=, rmatvec is the adjoint of this rank's rows alone, not summed over the ranks"
+            ) from None
         grids = self.allgather(local.domain_shape)
         self.require_same(**{"the number of A's columns": local.shape[1]})
         whole = SplitRows(local, self.team)

@@ -1,8 +1,9 @@
 """A `Result` in a file."""
 
+from dataclasses import fields
 from typing import Any
 
-from ..storage.archive import Path, read_archive, write_archive
+from ..storage.archive import FilePath, read_archive, write_archive
 from .diagnostics import Diagnostics
 from .result import History, Result, Status
 
@@ -16,16 +17,18 @@ def _each(convert: Any, value: Any) -> Any:
     return None if value is None else convert(value)
 
 
-def save_result(result: Result, path: Path) -> None:
+def save_result(result: Result, path: FilePath) -> None:
     plain = {name: _each(vars, getattr(result, name)) for name in ("history", "diagnostics")}
     write_archive(path, "result", VERSION, vars(result) | plain | {"status": result.status.name})
 
 
-def load_result(path: Path) -> Result:
+def load_result(path: FilePath) -> Result:
     content = read_archive(path, "result", VERSION)
     content["status"] = Status[content["status"]]
-    content["history"] = _each(lambda fields: History(**fields), content["history"])
-    content["diagnostics"] = _each(lambda fields: Diagnostics(**fields), content["diagnostics"])
+    content["history"] = _each(lambda values: History(**values), content["history"])
+    content["diagnostics"] = _each(lambda values: Diagnostics(**values), content["diagnostics"])
     if isinstance(content["lam"], list):
         content["lam"] = tuple(content["lam"])
-    return Result(**content)
+    result = Result(**{field.name: content.pop(field.name) for field in fields(Result) if field.name in content})
+    vars(result).update(content)  # What a subclass adds, such as a truncation's rank.
+    return result

@@ -10,16 +10,21 @@ import numpy as np
 
 from .atomic import atomic_write
 
-Path = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
+
+# What zipfile, NumPy and json raise on a file that is not a whole archive.
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError, MemoryError
 
 
-def write_archive(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+def write_archive(path: FilePath, kind: str, version: int, content: dict[str, Any]) -> None:
     """Write `content` atomically. It holds dicts, lists, numbers, strings, None and arrays."""
     arrays: dict[str, Any] = {}
 
     def set_aside(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+            raise TypeError(f"a {kind} that holds a {type(value).__name__} cannot be saved; save its arrays instead")
         arrays[name := f"array{len(arrays)}"] = value
         return {"$array": name}
 
@@ -28,7 +33,7 @@ def write_archive(path: Path, kind: str, version: int, content: dict[str, Any]) 
         np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
-def read_archive(path: Path, kind: str, version: int) -> dict[str, Any]:
+def read_archive(path: FilePath, kind: str, version: int) -> dict[str, Any]:
     """The content of a file of this kind, in this version of its format."""
     with open(path, "rb") as file:
         try:
@@ -38,15 +43,7 @@ def read_archive(path: Path, kind: str, version: int) -> dict[str, Any]:
                     object_hook=lambda item: archive[item["$array"]] if "$array" in item else item,
                 )
             found_kind, found_version, content = header["kind"], header["version"], header["content"]
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            KeyError,
-            ValueError,
-            NotImplementedError,
-            MemoryError,
-        ) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{os.fspath(path)} is damaged, or is not a sparsetik {kind}: {error}") from error
     if found_kind != f"sparsetik {kind}":
         raise ValueError(f"{os.fspath(path)} is a {found_kind}, not a {kind}")

@@ -24,43 +24,42 @@ class CheckpointFiles:
         self._size: int = team.size if team else 1
         self._generation = 0
 
-    def _gather(self, item: Any) -> list[Any]:
+    def _allgather(self, item: Any) -> list[Any]:
         return self._team.allgather(item) if self._team else [item]
 
-    def _mine(self, generation: int) -> Path:
-        return (
-            self.path.with_name(f"{self.path.name}.rank{self._rank}{'ab'[generation % 2]}") if self._rank else self.path
-        )
+    def _own_file(self, generation: int) -> Path:
+        ending = f".rank{self._rank}{'ab'[generation % 2]}" if self._rank else ""
+        return self.path.with_name(self.path.name + ending)
 
     def read(self) -> dict[str, Any] | None:
         """This rank's part, or None if there is no checkpoint yet."""
-        check_writable(self._mine(0))
+        check_writable(self._own_file(0))
         for generation in (0, 1):
-            discard_drafts(self._mine(generation))
+            discard_drafts(self._own_file(generation))
         content = read_archive(self.path, "checkpoint", VERSION) if self._rank == 0 and self.path.exists() else None
-        label = self._gather(content and content["label"])[0]
+        label = self._allgather(content and content["label"])[0]
         if label is None:
             return None
         if label["ranks"] != self._size:
             raise ValueError(f"{self.path} was written by {label['ranks']} ranks, but this job has {self._size}")
         self._generation = label["generation"]
-        content = content or read_archive(self._mine(self._generation), "checkpoint", VERSION)
+        content = content or read_archive(self._own_file(self._generation), "checkpoint", VERSION)
         if content["label"] != label:
-            raise ValueError(f"{self._mine(self._generation)} does not belong with {self.path}")
+            raise ValueError(f"{self._own_file(self._generation)} does not belong with {self.path}")
         return content
 
     def write(self, content: dict[str, Any]) -> str | None:
         """Replace the checkpoint. If any rank cannot, the last good one stays, and the cause is returned."""
         generation = self._generation + 1
-        label = {"ranks": self._size, "generation": generation, "token": self._gather(secrets.token_hex(8))[0]}
+        label = {"ranks": self._size, "generation": generation, "token": self._allgather(secrets.token_hex(8))[0]}
         for my_turn in (self._rank > 0, self._rank == 0):
             failure = None
             try:
                 if my_turn:
-                    write_archive(self._mine(generation), "checkpoint", VERSION, {"label": label, **content})
+                    write_archive(self._own_file(generation), "checkpoint", VERSION, {"label": label, **content})
             except OSError as error:
                 failure = str(error)
-            if failures := [failure for failure in self._gather(failure) if failure]:
+            if failures := [failure for failure in self._allgather(failure) if failure]:
                 return failures[0]
         self._generation = generation
         return None

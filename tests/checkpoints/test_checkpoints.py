@@ -6,15 +6,18 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from scipy.sparse.linalg import aslinearoperator
 
 import sparsetik as st
 from tests.checkpoints.job import counting, problem
-from tests.reference import error
+from tests.reference import error, tikhonov
 
 STORED = Path(__file__).parent / "stored"
 A, B = problem(600)
@@ -50,6 +53,7 @@ SETTINGS = {
     "cgls": {"lam": 0.3, "method": "cgls", "gamma": st.Gradient(600), "prior": 0.1},
     "search": {"lam": "lcurve", "method": "hybrid", "b": B + np.sin(np.arange(600) ** 2) / 10, "rtol": 1e-3},
     "lattice": {"lam": "discrepancy", "noise": 0.15, "method": "hybrid", "gamma": st.Gradient(600)},
+    "ncp": {"lam": "ncp", "method": "hybrid", "b": B + np.sin(np.arange(600) ** 2) / 10},
     "columns": {"lam": 0.3, "method": "hybrid", "b": np.stack([B, B[::-1]], axis=1)},
 }
 
@@ -79,6 +83,22 @@ def test_a_stopped_solve_goes_on_and_a_callback_sees_only_new_steps(tmp_path):
     result = st.lsqr(A, B, 0.1, checkpoint=path, callback=lambda step: seen.append(step.iterations))
     assert seen == [*range(11, result.iterations + 1)]
     np.testing.assert_array_equal(result.x, st.lsqr(A, B, 0.1).x)
+
+
+def test_a_lower_maxiter_than_was_reached_keeps_the_progress(tmp_path):
+    exact, path = tikhonov(A.toarray(), B, 0.05), tmp_path / "progress"
+    st.lsqr(A, B, 0.05, checkpoint=path)
+    with warnings.catch_warnings(action="ignore"):
+        assert error(st.lsqr(A, B, 0.05, maxiter=5, checkpoint=path).x, exact) < 1e-5
+
+
+def test_columns_that_maxiter_halted_all_go_on(tmp_path):
+    b, errors = np.stack([B, B[::-1]], axis=1), []
+    for _ in range(3):
+        with pytest.warns(st.ConvergenceWarning):
+            x = st.lsqr(A, b, 0.1, maxiter=10, checkpoint=tmp_path / "progress").x
+        errors.append([error(x[:, column], tikhonov(A.toarray(), b[:, column], 0.1)) for column in (0, 1)])
+    assert (np.diff(errors, axis=0) < 0).all()
 
 
 def test_another_method_or_tolerance_starts_from_the_saved_iterate(tmp_path):
@@ -201,6 +221,17 @@ def test_a_result_saves_and_loads_whole(options, tmp_path):
 
     np.testing.assert_equal(plain(loaded), plain(result))
     assert type(loaded.lam) is type(result.lam)
+
+
+def test_what_a_kind_of_result_adds_is_loaded_or_refused(tmp_path):
+    path = tmp_path / "result.npz"
+    st.truncated_svd(np.diag([3.0, 2, 1]), np.ones(3), 2).save(path)
+    assert st.Result.load(path).rank == 2
+    fit = st.regularise_fit(np.ones(2), np.eye(2), 1.0)
+    fit.save(path)
+    with pytest.raises(TypeError, match="LinearOperator cannot be saved"):
+        replace(fit, covariance=aslinearoperator(np.eye(2))).save(path)
+    np.testing.assert_allclose(st.Result.load(path).covariance, np.eye(2) / 4, atol=1e-12)
 
 
 def test_version_1_files_still_open(tmp_path):

@@ -95,12 +95,12 @@ def check_a_users_limit_on_blas_threads_stays(rng):
         )
 
     with threadpoolctl.threadpool_limits(1):
-        st.lsqr(np.eye(2), np.ones(2), callback=note, comm=comm)
+        st.lsqr(np.eye(2), np.ones(2) + comm.rank, callback=note, comm=comm)
     assert seen == {1}
 
 
 def check_one_rank_can_stop_or_fail_them_all(rng):
-    A, b, calls = draw(rng, (20, 30)), draw(rng, 20), itertools.count()
+    A, b, calls = draw(rng, (20, 30)), draw(rng, 20) + comm.rank, itertools.count()
     stopper = (lambda step: step.iterations == 3) if LAST else None
     assert st.lsqr(A, b, 0.1, callback=stopper, comm=comm).iterations == 3
 
@@ -113,11 +113,41 @@ def check_one_rank_can_stop_or_fail_them_all(rng):
         st.solve(A, b * (np.nan if LAST else 1), 0.1, comm=comm)
     with pytest.raises(ValueError, match="lam"):
         st.solve(A, b, -1 if LAST else 1, comm=comm)
-    if comm.size > 1:
-        for change in ({"A": A[:, 1:]}, {"lam": 2.0}, {"prior": 1.0}, {"seed": 1}):
-            with pytest.raises(ValueError, match="same on every rank"):
-                st.solve(**{"A": A, "b": b, "lam": 1.0, "comm": comm} | (change if LAST else {}))
     assert st.lsqr(bare(A), b, 0.1, comm=comm).converged
+
+
+def check_ranks_that_were_given_different_problems_are_told(rng):
+    A, b = draw(rng, (20, 30)), draw(rng, 20)
+    if comm.size == 1:
+        return
+    for change in (
+        {"A": A[:, LAST:]},
+        {"lam": 1.0 + LAST},
+        {"prior": 1.0 if LAST else None},
+        {"seed": int(LAST)},
+        {"bounds": (0, 1 + LAST)},
+        {"penalty": "l1" if LAST else "l2"},
+        {"gamma": st.Gradient(30, spacing=1 + LAST)},
+        {"gamma": np.eye(30) + np.eye(30, k=1) * LAST},
+        {"prior_covariance": np.eye(30) * (1 + LAST)},
+        {"lam": "auto", "penalty": [st.Term(None, 1.0 + LAST), st.Term(st.Gradient(30), 3.0)]},
+    ):
+        with pytest.raises(ValueError, match="same on every rank"):
+            st.solve(**{"A": A, "b": b + comm.rank, "lam": 1.0, "comm": comm} | change)
+    with pytest.warns(UserWarning, match=f"each datum counts {comm.size} times"):
+        copies = st.solve(A, b, 1.0, comm=comm)
+    assert error(copies.x, tikhonov(A, b, comm.size**-0.5)) < 1e-5
+    summing = LinearOperator(A.shape, A.__matmul__, lambda y: comm.allreduce(A.T @ y), dtype=float)
+    with pytest.raises(ValueError, match="this rank's rows alone"):
+        st.solve(summing, b, 1.0, comm=comm)
+
+
+def check_a_freed_communicator_takes_its_team_with_it(rng):
+    short_lived = comm.Dup()
+    team = mpi.Team.of(short_lived)
+    short_lived.Free()
+    assert not team._control
+    assert not team._comm
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
 """Checks of `sparsetik.distributed`, with the unknowns split too."""
 
 import itertools
+import tempfile
 import tracemalloc
 
 import numpy as np
 import pytest
 import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
 from benchmarks.problems import signal
 from sparsetik import gallery
 from sparsetik.backend.mpi import Team
-from sparsetik.distributed import SplitOperator, from_rows, share, split
+from sparsetik.distributed import from_local, from_rows, share, split
 from tests.mpi.checks import LAST, comm, joined, mine, run, small_scan
 from tests.reference import ITERATIVE, dense, draw, error, noisy, tikhonov
 
@@ -73,26 +75,45 @@ def check_a_matrix_as_gamma_several_terms_and_a_path(rng):
 
 
 def check_a_users_own_operator(rng):
-    gains, b, part = rng.random(12), draw(rng, 12), mine(12)
+    def own(A, rows, part, slip=1):
+        def pull(y):
+            return slip * comm.allreduce(A[rows].conj().T @ y)[part]
 
-    class Gains(SplitOperator):
-        def local_forward(self, x, out, scale, keep):
-            out[:] = scale * gains[part] * x + (keep and keep * out)
-            return float(out @ out)
+        return LinearOperator(A[rows, part].shape, lambda x: A[rows] @ joined(x), pull, dtype=A.dtype)
 
-        local_adjoint = local_forward
+    rows, part, steps = mine(15), mine(12), np.diff(np.eye(12), axis=0)
+    for dtype in (np.float64, np.float32, np.complex128):
+        A, b, weights = draw(rng, (15, 12), dtype), draw(rng, 15, dtype), rng.random(15, np.float32)
+        ours, gamma = from_local(own(A, rows, part), comm), split(st.Gradient(12), comm, part)
+        result = st.solve(ours, b[rows], 0.3, gamma=gamma, weights=weights[rows])
+        assert result.x.dtype == dtype
+        assert error(joined(result.x), tikhonov(A, b, 0.3, steps, weights)) < (1e-3 if dtype is np.float32 else 1e-5)
+    with pytest.raises(ValueError, match="by 20%"):
+        from_local(own(A, rows, part, 1.2), comm)
 
-    result = st.solve(Gains(comm, b[part].shape, b[part].shape), b[part], 0.3, weights=gains[part])
-    assert error(joined(result.x), tikhonov(np.diag(gains), b, 0.3, weights=gains)) < 1e-5
+
+def check_ranks_resume_alike_when_only_one_has_a_new_start(rng):
+    A, b, part = draw(rng, (30, 24)), draw(rng, 30), mine(24)
+    ours, x0 = from_rows(scipy.sparse.csr_array(A[mine(30)]), comm, part), np.zeros(24)[part]
+    with tempfile.TemporaryDirectory() as folder:
+        path = comm.bcast(f"{folder}/progress")
+        st.lsqr(ours, b[mine(30)], 0.1, x0=x0, checkpoint=path, callback=lambda step: step.iterations == 5)
+        result = st.lsqr(ours, b[mine(30)], 0.1, x0=x0 + LAST, checkpoint=path)
+    assert error(joined(result.x), tikhonov(A, b, 0.1)) < 1e-5
 
 
 def check_rules_and_traces_match_the_serial_ones(rng):
     A = scipy.sparse.diags_array([0.1, 0.25, 0.3, 0.25, 0.1], offsets=range(-2, 3), shape=(9000, 9000)).tocsr()
     b, part = noisy(A @ np.tile(signal(90), 100), 0.2, rng), mine(9000)
     ours, gradient = from_rows(A[part], comm, part), st.Gradient(9000)
-    for whole, rule in (None, "auto"), (None, "gcv"), (gradient, "auto"):
+    for whole, gamma, rule in (
+        (None, None, "auto"),
+        (None, None, "gcv"),
+        (gradient, split(gradient, comm, part), "auto"),
+        (gradient, from_rows(gradient.to_sparse()[part], comm, part), "auto"),
+    ):
         serial = st.solve(A, b, rule, gamma=whole, method="hybrid")
-        result = st.solve(ours, b[part], rule, gamma=whole and split(whole, comm, part))
+        result = st.solve(ours, b[part], rule, gamma=gamma)
         assert result.lam == pytest.approx(serial.lam, rel=0.05)
         assert len(set(comm.allgather((result.lam, result.iterations)))) == 1
         assert error(joined(result.x), st.solve(A, b, result.lam, gamma=whole).x) < 1e-5
@@ -164,6 +185,7 @@ def check_mistakes_end_every_rank(rng):
             "rank order": lambda: split(gradient, comm, slice(None)),
             "12 columns on rank 0": lambda: from_rows(rows[:, LAST:], comm),
             "same on every rank": lambda: split(st.Laplacian((6, 2)) if LAST else gradient, comm),
+            "scale must be": lambda: split(st.Gradient(6, spacing=1 + LAST), comm),
             "split them alike": lambda: st.solve(A, b, 1, gamma=split(gradient, comm, slice(0, 6 * LAST))),
         }
     for cause, mistake in mistakes.items():

@@ -1,7 +1,6 @@
-"""Operators whose rows, or rows and unknowns, are split among MPI ranks. `shape` is this rank's part."""
+"""What all operators on MPI ranks share. Their `shape` is this rank's part."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +12,8 @@ from ..base import Alternation, InPlaceOperator, Operator, Product, Shape
 
 
 class OnRanks(InPlaceOperator):
+    """An operator of which each rank holds some rows. Its norms and inner products cover all ranks."""
+
     team: Team
 
     def __init__(self, team: Team, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike) -> None:
@@ -39,10 +40,8 @@ class OnRanks(InPlaceOperator):
 class SplitOperator(OnRanks):
     """An operator whose unknowns are split too, so that no rank holds all of x.
 
-    A subclass defines `local_forward` and `local_adjoint`, which are `apply` and `apply_adjoint` on this rank's
-    parts, with whatever exchange they need, and return the squared norm of this rank's part alone. Any other ability
-    must give the same answer, or its own part of it, on every rank. Its `gram_symbol` is that of this rank's block,
-    without the coupling to the others.
+    `split`, `from_rows` and `from_local` make one. Under `@` it takes and gives this rank's parts, and every rank
+    must take part.
 
     Attributes
     ----------
@@ -55,10 +54,14 @@ class SplitOperator(OnRanks):
         Its share of the flat x.
     """
 
+    # In a subclass, every ability must give the same answer, or its own part of it, on every rank. `gram_symbol` is
+    # that of this rank's block, without the coupling to the others.
     part: slice
 
-    def __init__(self, comm: Any, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32) -> None:
-        super().__init__(Team.of(comm), domain_shape, range_shape, least_dtype)
+    def __init__(
+        self, team: Team, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32
+    ) -> None:
+        super().__init__(team, domain_shape, range_shape, least_dtype)
         self.first_column, self._columns = self.team.offset_and_total(self.shape[1])
         self.columns = slice(self.first_column, self.first_column + self.shape[1])
 
@@ -67,9 +70,11 @@ class SplitOperator(OnRanks):
         return self._rows, self._columns
 
     def local_forward(self, x: Array, out: Array, scale: float, keep: float) -> float:
+        """`apply` on this rank's parts, with any exchange that it needs. The norm is of this rank's part alone."""
         raise NotImplementedError
 
     def local_adjoint(self, y: Array, out: Array, scale: float, keep: float) -> float:
+        """`apply_adjoint`, likewise."""
         raise NotImplementedError
 
     def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:

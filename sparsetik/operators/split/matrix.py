@@ -14,7 +14,7 @@ from ..base import Alternation, Operator
 from ..convert import as_operator
 from ..sparse import SparseMatrix
 from .base import SplitOperator
-from .shares import Halo, agreed_edges
+from .shares import Halo, agreed_edges, own_slice
 
 
 class SplitMatrix(SplitOperator):
@@ -27,8 +27,8 @@ class SplitMatrix(SplitOperator):
         if not np.isfinite(rows.data).all():
             as_operator(rows, "rows")  # It names the entry.
         edges = agreed_edges(team, rows.shape[1], part, "columns")
-        start, stop = edges[team.rank : team.rank + 2]
-        self.part = slice(start, stop)
+        self.part = own_slice(edges, team.rank)
+        start, stop = self.part.start, self.part.stop
 
         columns = rows.indices[: rows.nnz]
         foreign = (columns < start) | (columns >= stop)

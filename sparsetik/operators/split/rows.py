@@ -15,6 +15,9 @@ from ..base import Alternation, Operator
 from ..transforms import Transform
 from .base import OnRanks
 
+# Every rank receives every rank's part of AᴴA, so only small ones are sent.
+_GRAM_ENTRIES_A_COLUMN, _MOST_GRAM_ENTRIES = 30, 5e7
+
 
 class SplitRows(OnRanks):
     """Each rank's `local` operator holds some of the rows, and every rank holds all of x."""
@@ -68,7 +71,8 @@ class SplitRows(OnRanks):
     def gram_matrix(self) -> Any:
         part = self.local.gram_matrix()
         sizes = self.team.allgather(math.inf if part is None else part.nnz)
-        return reduce(add, self.team.allgather(part)) if sum(sizes) <= min(30 * self.shape[1], 5e7) else None
+        most = min(_GRAM_ENTRIES_A_COLUMN * self.shape[1], _MOST_GRAM_ENTRIES)
+        return reduce(add, self.team.allgather(part)) if sum(sizes) <= most else None
 
     @cached_property
     def _size(self) -> tuple[float, float]:

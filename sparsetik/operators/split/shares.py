@@ -9,13 +9,19 @@ from ...backend.vectors import Array
 
 
 def even_edges(length: int, ranks: int) -> list[int]:
+    """Where each rank's share of ``range(length)`` starts in an even split, and where the last ends."""
     return [length * rank // ranks for rank in range(ranks + 1)]
+
+
+def own_slice(edges: list[int], rank: int) -> slice:
+    """A rank's share, between two of the `edges`."""
+    return slice(edges[rank], edges[rank + 1])
 
 
 def agreed_edges(team: Team, length: int, part: slice | None, what: str) -> list[int]:
     """Where each rank's `part` of ``range(length)`` starts, and where the last ends. Without one they are even."""
     if part is None:
-        part = slice(*even_edges(length, team.size)[team.rank : team.rank + 2])
+        part = own_slice(even_edges(length, team.size), team.rank)
     if not isinstance(part, slice) or part.step not in (None, 1):
         raise TypeError(f"part must be a slice of consecutive {what}, such as slice(0, 10), not {part!r}")
     edges = [0]

@@ -14,7 +14,7 @@ from ..differences import Difference, StencilOperator
 from ..stencil import Band, Diagonal, Stencil, Term
 from ..transforms import Transform
 from .base import SplitOperator
-from .shares import Halo
+from .shares import Halo, own_slice
 
 
 def _block(band: Band, rows: range, columns: range) -> tuple[Band, list[tuple[int, int, int]]]:
@@ -69,12 +69,12 @@ class SplitStencil(SplitOperator):
     """Each rank holds the planes between two `edges`, of x and of each component of the output."""
 
     def __init__(self, whole: StencilOperator, team: Team, edges: list[int]) -> None:
-        self.whole, self._edges, self.part = whole, edges, slice(*edges[team.rank : team.rank + 2])
+        self.whole, self._edges, self.part = whole, edges, own_slice(edges, team.rank)
         shape, axis = whole.domain_shape, len(whole.range_shape) - len(whole.domain_shape)
         length = whole.range_shape[axis]
         outputs = [*(min(edge, length) for edge in edges[:-1]), length]
         #: This rank's planes of the output, which differ from `part` only where a `Difference` changes their number.
-        self.range_part = slice(*outputs[team.rank : team.rank + 2])
+        self.range_part = own_slice(outputs, team.rank)
         mine, ours = (span.stop - span.start for span in (self.part, self.range_part))
         super().__init__(team, (mine, *shape[1:]), (*whole.range_shape[:axis], ours, *whole.range_shape[axis + 1 :]))
         terms = whole._stencil.terms
