@@ -14,13 +14,12 @@ from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.metric import hermitian_root
 from ..problem.inputs import checked_lam, checked_number, checked_square, floating_types, is_matrix
-from ..problem.problem import summarise
-from ..problem.result import History, Outcome, Result, Status
+from ..problem.result import History, Outcome, Result
 from ..rules.catalogue import RULES, Rule, choose_or_fall_back
-from ..rules.choice import Choice, Verdict
+from ..rules.choice import Choice
 from ..spectral.spectrum import Measure, Spectrum
 from .lavrentyev import lavrentyev
-from .single_column import check_direct, finite_vector
+from .single_column import as_result, check_direct, finite_vector, status_of
 
 _MOST_DENSE = 2000  # Parameters up to which a sparse matrix or an operator is decomposed.
 
@@ -45,8 +44,13 @@ def _choose(rule: Rule, values: Array, loads: Array, size: int, eps: float) -> C
     )
 
 
-def _decomposed(x: Array, rough: Array, V: Operator, gamma: Operator, lam: float | Rule, eps: float) -> RegularisedFit:
-    """With V = C Cᴴ, the new estimate is x + C z, where z minimises ‖z‖² + λ² ‖rough + Γ C z‖². V may be singular."""
+def _decomposed(
+    x: Array, penalised: Array, V: Operator, gamma: Operator, lam: float | Rule, eps: float
+) -> RegularisedFit:
+    """With V = C Cᴴ, the new estimate is x + C z, where z minimises ‖z‖² + λ² ‖penalised + Γ C z‖².
+
+    `penalised` is Γ (x − prior). V may be singular.
+    """
     check_direct(x.size * max(x.size, gamma.shape[0]), "give lam, and covariance as an operator")
     covariance = V.to_dense()
     errors = np.sqrt(np.abs(covariance.diagonal()))
@@ -56,41 +60,42 @@ def _decomposed(x: Array, rough: Array, V: Operator, gamma: Operator, lam: float
     mixed, graded = gamma.to_dense() @ colouring, divisors.max() > 1e6 * divisors.min()
     order = np.argsort(-np.abs(mixed).max(axis=1), kind="stable")  # Small values keep their digits if large rows lead.
     u, values, vh = scipy.linalg.svd(mixed[order], len(mixed) < x.size, lapack_driver="gesvd" if graded else "gesdd")
-    rough, modes = rough[order], colouring @ vh.conj().T
-    loads = (rough.conj() @ u).conj()
+    penalised, modes = penalised[order], colouring @ vh.conj().T
+    loads = (penalised.conj() @ u).conj()
     choice = _choose(lam, values, loads, x.size, eps) if isinstance(lam, Rule) else Choice(lam)
     roots = np.hypot(1, choice.lam * values)
     z = -(choice.lam / roots) * (choice.lam * values / roots) * loads
     x = (x + modes[:, : z.size] @ z).astype(x.dtype)
     modes[:, : z.size] *= roots**-2
     distance = float(np.linalg.norm(z))
-    objective = distance**2 + (choice.lam * np.linalg.norm(rough + u @ (values * z))) ** 2
-    status = Status.CONVERGED if choice.verdict is Verdict.FOUND else Status[choice.verdict.name]
-    only = Outcome(x, choice.lam, status, distance, History(*np.array([[choice.lam], [objective], [0.0]])), "direct")
-    result = summarise([only], x, only.lam, distance, only.history)
+    objective = distance**2 + (choice.lam * np.linalg.norm(penalised + u @ (values * z))) ** 2
+    history = History(*np.array([[choice.lam], [objective], [0.0]]))
+    result = as_result(Outcome(x, choice.lam, status_of(choice.verdict), distance, history, "direct"))
     return RegularisedFit(**vars(result), covariance=(modes @ modes.conj().T).astype(x.dtype))
 
 
 def _matrix_free(
-    x: Array, rough: Array, V: Operator, gamma: Operator, lam: float, rtol: float | None
+    x: Array, penalised: Array, V: Operator, gamma: Operator, lam: float, rtol: float | None
 ) -> RegularisedFit:
     """By Woodbury's identity B = I − V Γᴴ (I + λ² Γ V Γᴴ)⁻¹ λ² Γ, and that system is Lavrentyev's."""
     inner = LinearOperator((gamma.shape[0],) * 2, lambda y: lam**2 * (gamma @ (V @ (gamma.H @ y))), dtype=x.dtype)
 
-    def pull(target: Array) -> Result:
+    def multipliers(target: Array) -> Result:
         return lavrentyev(inner, lam**2 * target, 1.0, method="cg", rtol=rtol, check_adjoint=False)
 
-    def spread(vector: Array) -> Array:
+    def new_covariance(vector: Array) -> Array:
         image = V @ np.ravel(vector)
-        image = image - V @ (gamma.H @ pull(gamma @ image).x)  # B V is Hermitian, so B V Bᴴ = B B V.
-        return image - V @ (gamma.H @ pull(gamma @ image).x)
+        image = image - V @ (gamma.H @ multipliers(gamma @ image).x)  # B V is Hermitian, so B V Bᴴ = B B V.
+        return image - V @ (gamma.H @ multipliers(gamma @ image).x)
 
-    result = pull(rough)
+    result = multipliers(penalised)
     force = gamma.H @ result.x
     shift = V @ force
     history = replace(result.history, lam=np.full(result.iterations, lam))
     result = replace(result, x=x - shift, lam=lam, residual_norm=math.sqrt(abs(np.vdot(force, shift))), history=history)
-    return RegularisedFit(**vars(result), covariance=LinearOperator(V.shape, spread, spread, dtype=x.dtype))
+    return RegularisedFit(
+        **vars(result), covariance=LinearOperator(V.shape, new_covariance, new_covariance, dtype=x.dtype)
+    )
 
 
 def regularise_fit(
@@ -140,9 +145,9 @@ def regularise_fit(
     rtol = None if rtol is None else checked_number("rtol", rtol)
     named = RULES.get(lam) if isinstance(lam, str) else None
     checked = named or checked_lam(lam, None)[0]
-    rough = penalty.forward(x if centre is None else x - centre)
+    penalised = penalty.forward(x if centre is None else x - centre)
     if not is_matrix(covariance) or x.size <= _MOST_DENSE:
-        return _decomposed(x, rough, V, penalty, checked, float(np.finfo(dtype).eps))
+        return _decomposed(x, penalised, V, penalty, checked, float(np.finfo(dtype).eps))
     if isinstance(checked, Rule):
         raise ValueError(f"a rule needs the covariance as an array, or at most {_MOST_DENSE} parameters; give lam")
-    return _matrix_free(x, rough, V, penalty, checked, rtol)
+    return _matrix_free(x, penalised, V, penalty, checked, rtol)

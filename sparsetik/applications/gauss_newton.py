@@ -16,16 +16,19 @@ from ..problem.monitor import Iterate, Monitor, ProgressBar
 from ..problem.penalties import bound_columns
 from ..problem.problem import Problem
 from ..problem.result import Outcome, Result, Status, worst
-from ..rules.catalogue import Rule
+from ..rules.catalogue import RULES, Rule
 from .single_column import as_result, finite_vector
 
 _SUFFICIENT = 0.2  # The share of the predicted decrease that a step must achieve.
+_MOST_BEND = 0.5  # The size of a second-order correction that is still trusted, relative to its step.
 _MOST_STEPS = 200
 _SETTLED = 0.02  # A rule's λ is held once it, and x, change by less than this fraction.
+# Under bounds these take dozens of solves for each choice, so the default rule leads the way to the minimum.
+_DEAR_UNDER_BOUNDS = ("gcv", "rgcv", "wgcv", "upre")
 
 
-class _Descent:
-    """The current point, with its prediction and its linear problem."""
+class _Linearisation:
+    """The current x, with its prediction and the linear problem around it."""
 
     def __init__(
         self, model: Callable[[Array], Any], linearise: Callable[[Array], Problem], b: Any, x: Array, prior: Array
@@ -51,8 +54,12 @@ class _Descent:
 
     def target(self, request: Request) -> Outcome:
         """The solution of the linear problem."""
-        data = (self._data - self.prediction + self._problem.A @ self.x).astype(self.x.dtype)
-        return self._problem.solve_each(np.ma.array(data, mask=self._missing), request, self._prior, self.x)[0]
+        return self._solve(self._data - self.prediction + self._problem.A @ self.x, request, self._prior, self.x)
+
+    def _solve(self, data: Array, request: Request, prior: Array | None, start: Array | None) -> Outcome:
+        return self._problem.solve_each(
+            np.ma.array(data, dtype=self.x.dtype, mask=self._missing), request, prior, start
+        )[0]
 
     def _norm(self, values: Array) -> float:
         system = self._system
@@ -70,25 +77,39 @@ class _Descent:
 
     def _objective(self, x: Array, prediction: Array, lam: float) -> float:
         gamma, shift = self._problem.gamma, x - self._prior
-        misfit, penalty = (
-            self._norm(self._data - prediction),
-            lam * safe_norm(shift if gamma is None else gamma @ shift),
-        )
-        return misfit * misfit + penalty * penalty
+        misfit = self._norm(self._data - prediction)
+        penalty = lam * safe_norm(shift if gamma is None else gamma @ shift)
+        return misfit * misfit + penalty * penalty  # Unlike a power, a product may overflow to inf.
 
-    def advance(self, step: Array, lam: float) -> tuple[float, bool]:
-        """Move as far along `step` as pays. Return the objective, and whether the gain is lost in rounding."""
+    def _bend(self, curvature: Array, request: Request) -> Array | None:
+        """The change of x that undoes the model's departure from its linearisation."""
+        if request.bounds is not None or not np.isfinite(curvature).all():
+            return None
+        return self._solve(-curvature, replace(request, rtol=0.01), None, None).x
+
+    def advance(self, step: Array, lam: float, request: Request) -> tuple[float, bool]:
+        """Move as far along `step` as pays at `lam`, which is the request's too.
+
+        Return the objective, and whether the gain is lost in rounding. Precise data confine x to a narrow, curved
+        valley, so a step that fails is bent to follow it (a second-order correction) before it is shortened.
+        """
+        image = self._problem.A @ step
         before = self._objective(self.x, self.prediction, lam)
-        promised = before - self._objective(self.x + step, self.prediction + self._problem.A @ step, lam)
+        promised = before - self._objective(self.x + step, self.prediction + image, lam)
         rounding = 10 * self._eps * (before + math.sqrt(before) * self._norm(self.prediction))
-        length = 1.0
+        length, bend = 1.0, None
         while length == 1 or length * promised > rounding:
-            x = self.x + length * step
+            x = self.x + length * step if bend is None else self.x + length * (step + length * bend)
             prediction = self._predict(x)
             after = self._objective(x, prediction, lam)
             if after <= before - _SUFFICIENT * length * promised + rounding * (length == 1):
                 self.x, self.prediction = x, prediction
                 return after, promised <= rounding
+            if bend is None and after < math.inf:
+                bend = self._bend((prediction - self.prediction - length * image) / length**2, request)
+                if bend is not None and length * safe_norm(bend) <= _MOST_BEND * safe_norm(step):
+                    continue
+                bend = None
             length /= 2
         if promised > math.sqrt(rounding * before):
             raise ValueError(
@@ -98,39 +119,70 @@ class _Descent:
         return before, True
 
 
-def _descend(descent: _Descent, prior: Array, request: Request, monitor: Monitor) -> tuple[float, Status, str]:
+class _Schedule:
+    """The linear problems' request. A rule chooses λ for each until it has settled, and λ is then held."""
+
+    def __init__(self, request: Request, most_choices: float) -> None:
+        self._request = replace(request, rtol=request.rtol / 10, maxiter=None, callback=None, progress=False)
+        self._lams, self._most_choices, self.status = list[float](), most_choices, Status.CONVERGED
+        rule, self._was_led = request.lam, False
+        self._next_rule: Rule | None = None
+        if isinstance(rule, Rule) and request.bounds is not None and rule.name in _DEAR_UNDER_BOUNDS:
+            self._request.lam, self._next_rule = RULES["auto"], rule
+
+    @property
+    def is_choosing(self) -> bool:
+        return isinstance(self._request.lam, Rule)
+
+    def held_at(self, lam: float) -> Request:
+        return replace(self._request, lam=lam, noise=None)
+
+    def target(self, current: _Linearisation) -> Outcome:
+        outcome, lams = current.target(self._request), self._lams
+        if self.is_choosing:
+            self.status = outcome.status if outcome.status.converged else self.status
+            if len(lams) > 1 and (outcome.lam - lams[-1]) * (lams[-1] - lams[-2]) < 0:
+                # Meeting a rule halfway when it turns back ends any cycle.
+                outcome = current.target(self.held_at(math.sqrt(outcome.lam * lams[-1])))
+            lams.append(outcome.lam)
+        return outcome
+
+    def review(self, change: float) -> None:
+        """Hold λ if it has settled, given x's relative change in the last step."""
+        lams, self._most_choices = self._lams, self._most_choices - 1
+        # Where the default rule has settled, the linearisation is final if x stays.
+        steady = abs(lams[-1] / lams[-2] - 1) < _SETTLED if len(lams) > 1 else self._was_led
+        settled = steady and change < _SETTLED
+        if self._next_rule is not None and (settled or self._most_choices < 1):
+            self._request.lam, self._next_rule, self._lams, self._was_led = self._next_rule, None, [], True
+        elif settled or self._most_choices < 0:
+            self._request, self.status = self.held_at(lams[-1]), self.status if settled else Status.UNRESOLVED
+
+
+def _descend(current: _Linearisation, prior: Array, request: Request, monitor: Monitor) -> tuple[float, Status, str]:
     """Take steps to the end, and return λ, the status and the linear method."""
-    inner = replace(request, rtol=request.rtol / 10, maxiter=None, callback=None, progress=False)
-    least_size, last_change, lams = request.rtol * safe_norm(descent.x - prior), math.inf, list[float]()
-    ending, verdict = None, Status.CONVERGED
+    schedule, least_size = _Schedule(request, monitor.limit / 2), request.rtol * safe_norm(current.x - prior)
+    ending, last_change = None, math.inf
     while ending is None:
-        descent.linearise()
-        outcome = descent.target(inner)
-        lam, choosing = outcome.lam, isinstance(inner.lam, Rule)
-        verdict = outcome.status if choosing and outcome.status.converged else verdict
-        if choosing and len(lams) > 1 and (lam - lams[-1]) * (lams[-1] - lams[-2]) < 0:
-            lam = math.sqrt(lam * lams[-1])  # Meeting a rule halfway when it turns back ends any cycle.
-            outcome = descent.target(replace(inner, lam=lam, noise=None))
-        lams.append(lam)
-        step = (outcome.x - descent.x).astype(prior.dtype)
-        change = safe_norm(step) / (max(safe_norm(outcome.x - prior), least_size) or 1.0)
-        change = max(change, descent.effect(step))
-        objective, at_rounding = descent.advance(step, lam)
+        current.linearise()
+        outcome = schedule.target(current)
+        step = (outcome.x - current.x).astype(prior.dtype)
+        change = max(safe_norm(step) / (max(safe_norm(outcome.x - prior), least_size) or 1.0), current.effect(step))
+        objective, at_rounding = current.advance(step, outcome.lam, schedule.held_at(outcome.lam))
         # With large residuals the convergence is only linear, and the error exceeds the step.
         error = change / max(1 - change / last_change, 0.1)
-        if choosing:
-            settled = len(lams) > 1 and max(abs(lam / lams[-2] - 1), change) < _SETTLED
-            if settled or 2 * len(lams) > monitor.limit:
-                inner, verdict = replace(inner, lam=lam, noise=None), verdict if settled else Status.UNRESOLVED
+        if schedule.is_choosing:
+            schedule.review(change)
         elif error <= request.rtol:
             ending = Status.CONVERGED
         elif at_rounding and change >= last_change:
             near = change <= 10 * max(request.rtol, default_rtol(prior.dtype))
             ending = Status.ROUNDING_LEVEL if near else Status.ILL_CONDITIONED
-        if monitor.record(lam, objective, error, descent.x.view):
+        if monitor.record(outcome.lam, objective, error, current.x.view):
             ending = ending or monitor.halt
         last_change = change or math.inf
-    return lam, worst([ending, verdict, ending if outcome.status.converged else outcome.status]), outcome.method
+    status = worst([ending, schedule.status, ending if outcome.status.converged else outcome.status])
+    return outcome.lam, status, outcome.method
 
 
 def gauss_newton(
@@ -156,7 +208,7 @@ def gauss_newton(
 ) -> Result:
     """Find a local minimum of ‖model(x) − b‖²_weights + λ² ‖Γ (x − prior)‖², starting from `x0`.
 
-    Each step solves the linearised problem with `solve`, and is halved until the objective falls enough.
+    Each step solves the linearised problem with `solve`, and is corrected or halved until the objective falls enough.
 
     Parameters
     ----------
@@ -209,10 +261,10 @@ def gauss_newton(
             raise ValueError(f"jacobian(x) has shape {J.shape}, but b and x0 call for {(np.size(b), size)}")
         return Problem(J, gamma=penalty, weights=flat_weights, seed=seed)
 
-    descent = _Descent(lambda point: model(shaped(point)), linearise, b, x, centre)
+    current = _Linearisation(lambda point: model(shaped(point)), linearise, b, x, centre)
     with closing(ProgressBar(request.progress, request.rtol)) as bar:
         monitor = Monitor(callback, bar, shaped, 1.0, 1.0)
         monitor.limit = maxiter or _MOST_STEPS
-        final, status, linear = _descend(descent, centre, request, monitor)
+        final, status, linear = _descend(current, centre, request, monitor)
     history, method = monitor.history(), f"Gauss–Newton and {linear}"
-    return as_result(Outcome(shaped(descent.x), final, status, descent.residual_norm(), history, method))
+    return as_result(Outcome(shaped(current.x), final, status, current.residual_norm(), history, method))

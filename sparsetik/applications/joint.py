@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..backend.vectors import Array
 from ..operators.base import Operator
 from ..operators.composed import Stack
 from ..operators.convert import as_operator
 from ..problem import inputs
 from ..problem.influence import Influence
-from ..problem.problem import Problem, summarise
+from ..problem.problem import Problem
 from ..problem.result import Result, Status, worst
 from ..rules.catalogue import RULES, Rule
+from .single_column import as_result, one_vector
 
-_MOST_ROUNDS, _SETTLED = 50, 0.005
+_MOST_ROUNDS, _SETTLED = 50, 0.005  # The rounds end when no level changes by more than this fraction.
 _WIDEST = 1e8  # How far a noise level may fall below its set's signal.
-_OF_THE_PROBLEM = ("gamma", "prior_covariance", "prior_precision", "check_adjoint", "seed")
+_PROBLEM_OPTIONS = ("gamma", "prior_covariance", "prior_precision", "check_adjoint", "seed")
+_REFUSED_OPTIONS = ("weights", "noise", "prior_std", "bounds", "penalty", "checkpoint", "comm")
 
 
 def _stack(matrices: list[Any], operators: list[Operator]) -> Any:
@@ -30,11 +33,30 @@ def _stack(matrices: list[Any], operators: list[Operator]) -> Any:
     return reduce(lambda top, bottom: Stack(top, bottom, 1.0), operators)
 
 
-def _one_column(name: str, values: Any, operator: Operator) -> Any:
-    columns = inputs.as_columns(name, inputs.numeric(name, values), operator.range_shape, scalar="weights" in name)
-    if columns.shape[1] > 1:
-        raise ValueError(f"{name} has {columns.shape[1]} columns, but must have one")
-    return columns[:, 0]
+def _checked_set(index: int, check_adjoint: bool, A: Any, b: Any, weights: Any = None) -> tuple[Operator, Array, Array]:
+    """One set's operator, data and weights, which are 0 where the data are masked."""
+    operator = as_operator(A, f"A of set {index}", check_adjoint=check_adjoint)
+    data = one_vector(f"b of set {index}", b, operator.range_shape, scalar=False)
+    if inputs.is_matrix(weights):
+        raise ValueError(f"the weights of set {index} must be one for each datum, not a full precision")
+    weights = one_vector(f"the weights of set {index}", 1.0 if weights is None else weights, operator.range_shape)
+    weights = weights * ~np.ma.getmaskarray(b).ravel()
+    if not weights.any():
+        raise ValueError(f"set {index} has no data: every datum is masked or has weight 0")
+    return operator, data, weights
+
+
+def _joined(datasets: Sequence[tuple[Any, ...]], check_adjoint: bool) -> tuple[Any, Array, Array, Array]:
+    """A, b and the weights of all the sets, and the set that each datum belongs to."""
+    if not datasets or not all(isinstance(dataset, tuple | list) and len(dataset) in (2, 3) for dataset in datasets):
+        raise ValueError("datasets must be a list of (A, b) or (A, b, weights)")
+    sets = [_checked_set(index, check_adjoint, *dataset) for index, dataset in enumerate(datasets)]
+    operators, data, weights = map(list, zip(*sets, strict=True))
+    for index, operator in enumerate(operators):
+        if (columns := operator.shape[1]) != operators[0].shape[1]:
+            raise ValueError(f"A of set {index} has {columns} columns, but the first has {operators[0].shape[1]}")
+    owner = np.repeat(np.arange(len(data)), [part.size for part in data])
+    return _stack([dataset[0] for dataset in datasets], operators), np.concatenate(data), np.concatenate(weights), owner
 
 
 def solve_joint(
@@ -59,37 +81,13 @@ def solve_joint(
     Result
         Its `noise` has one level for each set.
     """
-    if refused := [
-        name for name in ("weights", "noise", "prior_std", "bounds", "penalty", "checkpoint", "comm") if name in options
-    ]:
+    if refused := [name for name in _REFUSED_OPTIONS if name in options]:
         raise TypeError(f"solve_joint takes no {refused[0]}=")
-    if not datasets or not all(isinstance(dataset, tuple | list) and len(dataset) in (2, 3) for dataset in datasets):
-        raise ValueError("datasets must be a list of (A, b) or (A, b, weights)")
     if isinstance(lam, str) and lam in RULES and RULES[lam].noise == "required":
         options["noise"] = 1.0  # The data are divided by their noise levels.
-    settings = {name: options.pop(name) for name in _OF_THE_PROBLEM if name in options}
+    settings = {name: options.pop(name) for name in _PROBLEM_OPTIONS if name in options}
     x0 = options.pop("x0", None)
-    operators, data, weights = [], [], []
-    for index, (A, b, *given) in enumerate(datasets):
-        operators.append(as_operator(A, f"A of set {index}", check_adjoint=settings.get("check_adjoint", True)))
-        if operators[-1].shape[1] != operators[0].shape[1]:
-            raise ValueError(
-                f"A of set {index} has {operators[-1].shape[1]} columns, but the first has {operators[0].shape[1]}"
-            )
-        data.append(_one_column(f"b of set {index}", b, operators[-1]))
-        if given and inputs.is_matrix(given[0]):
-            raise ValueError(f"the weights of set {index} must be one for each datum, not a full precision")
-        present = ~np.ma.getmaskarray(b).ravel()
-        weights.append(
-            present
-            * _one_column(
-                f"the weights of set {index}", 1.0 if not given or given[0] is None else given[0], operators[-1]
-            )
-        )
-        if not weights[-1].any():
-            raise ValueError(f"set {index} has no data: every datum is masked or has weight 0")
-    A, b, base = _stack([dataset[0] for dataset in datasets], operators), np.concatenate(data), np.concatenate(weights)
-    owner = np.repeat(np.arange(len(data)), [part.size for part in data])
+    A, b, base, owner = _joined(datasets, settings.get("check_adjoint", True))
     counts = np.bincount(owner, base > 0)
     signal = np.sqrt(np.bincount(owner, base * np.abs(np.where(base > 0, b, 0)) ** 2) / counts)
     levels = signal = np.where(signal > 0, signal, 1.0)
@@ -110,5 +108,4 @@ def solve_joint(
         if not outcome.status.converged or np.allclose(levels, previous, rtol=_SETTLED, atol=0):
             status = Status.CONVERGED
             break
-    outcome = outcome._replace(status=worst([outcome.status, status]))
-    return replace(summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history), noise=previous)
+    return replace(as_result(outcome._replace(status=worst([outcome.status, status]))), noise=previous)

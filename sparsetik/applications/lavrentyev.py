@@ -21,7 +21,7 @@ from ..problem.problem import Problem
 from ..problem.result import Result
 from ..problem.system import System
 from ..rules.catalogue import Rule
-from ..spectral.dense import Cholesky
+from ..spectral.normal_equations import Cholesky
 from .single_column import check_direct, one_column, result_of
 
 _SINGULAR = "A + λ²ΓᴴΓ is not positive definite: A has a negative eigenvalue, or λ and Γ leave its null space free"

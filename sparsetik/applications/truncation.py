@@ -26,8 +26,9 @@ from ..spectral.dense import Basis, Decomposition
 from ..spectral.randomized import sketched_svd
 from .single_column import check_direct, one_column, refuse_full_precision, result_of
 
-_FIRST_RANK, _MOST_RANK, _SKETCH_ENTRIES = 24, 768, 2**27
-_MOST_ROUNDS = 7
+_FIRST_RANK, _MOST_RANK = 24, 768  # Of the sketches in which a rule looks for its rank.
+_MOST_SKETCH_ENTRIES = 2**27
+_MOST_ROUNDS = 7  # Each doubles the power iterations.
 _LAST_RESORT = 3000  # The shorter side up to which a full SVD takes over from a sketch that has not settled.
 
 
@@ -87,7 +88,7 @@ def _is_direct(system: System, rank: Any, method: str) -> bool:
     """Whether to decompose in full, which is best if it costs no more than a few rounds of sketching."""
     if method != "auto" or not system.plain:
         return method != "randomized"
-    return costs.direct_steps(system, True) <= 30 * (2 * (_MOST_RANK if isinstance(rank, str) else rank) + 10)
+    return costs.decomposition_steps(system) <= 30 * (2 * (_MOST_RANK if isinstance(rank, str) else rank) + 10)
 
 
 def _sketch(operator: Operator, rank: int, passes: int, column: Column) -> Basis:
@@ -135,13 +136,11 @@ def _choose_rank(column: Column, rule: Rule, noise: float | None, direct: bool) 
         whole = _decomposition(system)
         rank, choice = _rank_by_rule(whole.basis, column, rule, noise, whole.condition)
         return rank, choice.verdict
-    size, most = _FIRST_RANK, min(_MOST_RANK, max(_SKETCH_ENTRIES // (2 * max(system.A.shape)), _FIRST_RANK))
+    size, most = _FIRST_RANK, min(_MOST_RANK, max(_MOST_SKETCH_ENTRIES // (2 * max(system.A.shape)), _FIRST_RANK))
     while True:
         basis = _sketch(system.A, min(size, *system.A.shape), 1, column)
         rank, choice = _rank_by_rule(basis, column, rule, noise, math.inf)
-        if basis.cosines.size < size:
-            return rank, choice.verdict
-        if _least_kept(basis) < min(choice.lam / 3, basis.cosines[0] / 30):
+        if basis.cosines.size < size or _least_kept(basis) < min(choice.lam / 3, basis.cosines[0] / 30):
             return rank, choice.verdict
         if 2 * size > most:
             return size if choice.verdict is Verdict.NO_SIGNAL else rank, Verdict.UNRESOLVED
@@ -149,7 +148,7 @@ def _choose_rank(column: Column, rule: Rule, noise: float | None, direct: bool) 
 
 
 class Truncation:
-    """What is truncated, and how x follows from the part that is kept. As it stands, that is the SVD or GSVD."""
+    """The truncated SVD or GSVD. A subclass may truncate another matrix, and derive x from it in another way."""
 
     def __init__(self, group: Group) -> None:
         self._group, (self._column,) = group, group.columns

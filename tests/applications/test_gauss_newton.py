@@ -4,7 +4,7 @@ from scipy.optimize import least_squares
 
 import sparsetik as st
 from sparsetik import gallery
-from tests.reference import FORMS, bare, dense, draw, error, tikhonov
+from tests.reference import FORMS, bare, dense, draw, error, noisy, tikhonov
 
 
 def exponential(A):
@@ -107,3 +107,22 @@ def test_an_unknown_in_small_units_is_solved_for_too():
 
     result = st.gauss_newton(model, [1e3, np.e], 0, jacobian=lambda x: np.diag([1, 1e9 * model(x)[1]]), x0=[1e3, 5e-9])
     np.testing.assert_allclose(result.x, [1e3, 1e-9], rtol=1e-4)
+
+
+def test_steps_bend_to_follow_a_curved_valley():
+    def model(x):
+        return np.array([1e3 * (x[1] - x[0] ** 2), x[0]])
+
+    result = st.gauss_newton(model, [0, 1], 0, jacobian=lambda x: [[-2e3 * x[0], 1e3], [1, 0]], x0=[-1.2, 1.44])
+    np.testing.assert_allclose(result.x, 1)
+    assert result.iterations < 10
+
+
+def test_a_rule_under_bounds_gives_its_lambda_for_the_last_linearisation(rng):
+    model, jacobian = exponential(gallery.gravity(60).A)
+    b, options = noisy(model(np.maximum(np.sin(np.linspace(0, 5, 60)), 0)), 0.003, rng), {"bounds": (0, None)}
+    options["gamma"] = st.Difference(60)
+    result = st.gauss_newton(model, b, "rgcv", jacobian=jacobian, x0=np.zeros(60), **options)
+    J = jacobian(result.x)
+    assert result.status is st.Status.CONVERGED
+    assert result.lam == pytest.approx(st.solve(J, b - model(result.x) + J @ result.x, "rgcv", **options).lam, rel=0.05)

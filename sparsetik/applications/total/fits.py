@@ -16,13 +16,15 @@ from ...problem.inputs import Request, checked_number, checked_request
 from ...problem.monitor import Iterate
 from ...problem.problem import Problem
 from ...problem.result import Result, Status, worst
+from ...problem.system import System
 from ...rules.catalogue import Rule
 from ..single_column import check_direct, one_column, one_vector, refuse_full_precision, result_of
 from .optimum import UNATTAINED, bounded, penalised
 from .pencil import Point, SmallProblem
 from .projected import projected_points
 
-_MOST_DIRECT, _MOST_STEPS = 400, 200
+_MOST_DIRECT = 400  # The unknowns up to which `method="auto"` is direct.
+_MOST_STEPS = 200
 
 
 def error_spread(column_weights: Any, A: Operator) -> Array:
@@ -66,6 +68,14 @@ def _solve(
             break
     step = Step(x, objective, error, error <= reachable)
     return equivalent, column.conclude(step, request.rtol, "direct" if direct else "subspace projection")
+
+
+def _bound_by_rule(problem: Problem, b: Any, request: Request, system: System) -> tuple[float, Status]:
+    """‖Γ x‖ for the ordinary solution under the request's rule, and that solve's status."""
+    (ordinary,) = problem.solve_each(b, request, None, None)
+    bound = safe_norm(ordinary.x if problem.gamma is None else problem.gamma @ ordinary.x)
+    # An x in Γ's null space is held there by a tiny bound.
+    return bound or 1e-9 * safe_norm(ordinary.x) * system.residual_unit / system.lam_unit, ordinary.status
 
 
 def total_least_squares(
@@ -133,13 +143,7 @@ def total_least_squares(
             check_direct(max(costs.entries(system), size**2))
         direct = method == "direct" or (method == "auto" and fits and size <= _MOST_DIRECT)
         if isinstance(request.lam, Rule):
-            (ordinary,) = problem.solve_each(b, checked_request(lam, dtype, size, noise=noise), None, None)
-            bound, status = (
-                safe_norm(ordinary.x if problem.gamma is None else problem.gamma @ ordinary.x),
-                ordinary.status,
-            )
-            if not bound and ordinary.x.any():  # x lies in Γ's null space, so it is held there.
-                bound = 1e-9 * safe_norm(ordinary.x) * system.residual_unit / system.lam_unit
+            bound, status = _bound_by_rule(problem, b, checked_request(lam, dtype, size, noise=noise), system)
         inner = None if bound is not None else system.inner_lam(float(lam), dtype)
         limit = math.inf if bound is None else bound * system.lam_unit / group.residual_unit
         equivalent, solution = _solve(column, spread * group.x_unit, inner, limit, direct, request)

@@ -1,7 +1,9 @@
 """The global minimum of a small total least-squares problem, under a penalty or a bound."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ import numpy as np
 from .pencil import Pencil, Point, SmallProblem, log_root
 
 _GAP = 1e-9  # How far below the best objective a lower bound may stay.
+_ROOT_RTOL = 1e-12  # For roots whose every evaluation takes a decomposition.
 _FARTHEST = 1e24  # A ratio of xᴴ T x beyond which x is taken to run off to infinity.
 UNATTAINED = (
     "the total least-squares objective has no minimum: it goes on falling as x grows in a direction that the "
@@ -45,6 +48,39 @@ def _natural_size(problem: SmallProblem) -> float:
     return 1 + problem.size(Pencil(problem, problem.balance**2).at(1.0).x)
 
 
+def _branch_and_bound(trial: Callable[[float], _Trial], size: float, rounding: float) -> list[_Trial]:
+    """Trials in order of size, from a first guess on, until no other size can be much better than their best."""
+    trials = [trial(size)]
+    while True:
+        first, last = trials[0], trials[-1]
+        bound, size = min(
+            (first.objective - max(first.point.theta, 0) * first.size / (1 + first.size), first.size / 10),
+            (min(last.objective, last.point.theta), 10 * last.size),
+            *((_bound_between(low, high), math.sqrt(low.size * high.size)) for low, high in pairwise(trials)),
+        )
+        if bound >= (1 - _GAP) * min(item.objective for item in trials) - rounding:
+            return trials
+        trials = sorted([*trials, trial(size)], key=lambda item: item.size)
+
+
+def _polished(trial: Callable[[float], _Trial], trials: list[_Trial], least_size: float) -> _Trial:
+    """The root of the slope next to the best trial. The objective is too flat there to give x's last digits."""
+    near = min(trials, key=lambda item: item.objective)
+    factor, order = (0.9, -1) if near.slope > 0 else (1.1, 1)
+    downhill = [item for item in trials if (item.size - near.size) * near.slope < 0][::order]
+    for _ in range(len(downhill) + 12):
+        far, factor = (downhill.pop(0), factor) if downhill else (trial(near.size * factor), factor**2)
+        if far.slope * near.slope <= 0:
+            # A slope that is lost in rounding can change sign when the root finder computes it again.
+            with suppress(ValueError):
+                return trial(log_root(lambda size: trial(size).slope, near.size, far.size, _ROOT_RTOL))
+            return min(near, far, key=lambda item: abs(item.slope))
+        if far.size < least_size:
+            break
+        near = far
+    return near
+
+
 def penalised(problem: SmallProblem, lam: float) -> Point:
     """Minimise misfit + λ² ‖Γ x‖².
 
@@ -55,38 +91,14 @@ def penalised(problem: SmallProblem, lam: float) -> Point:
     if lam == 0:
         return _checked(problem, Pencil(problem, 0.0).least_quotient(0.0), scale)
 
+    @lru_cache
     def trial(size: float) -> _Trial:
         point = _checked(problem, Pencil(problem, lam**2 * (1 + size)).on_sphere(size), scale)
         misfit = problem.misfit(point.x)
         return _Trial(size, misfit + (lam * problem.roughness(point.x)) ** 2, point.theta - misfit, point)
 
-    trials = [trial(problem.size(Pencil(problem, lam**2).at(1.0).x))]
-    rounding = (1e-15 * np.linalg.norm(problem.fit)) ** 2
-    while True:
-        first, last = trials[0], trials[-1]
-        bounds = [
-            (first.objective - max(first.point.theta, 0) * first.size / (1 + first.size), first.size / 10),
-            (min(last.objective, last.point.theta), 10 * last.size),
-            *((_bound_between(low, high), math.sqrt(low.size * high.size)) for low, high in pairwise(trials)),
-        ]
-        best, (bound, size) = min(trials, key=lambda item: item.objective), min(bounds)
-        if bound >= (1 - _GAP) * best.objective - rounding:
-            break
-        trials = sorted([*trials, trial(size)], key=lambda item: item.size)
-    # The objective is flat at its minimum, so the last digits of x come from the slope's root.
-    near, factor = best, 0.9 if best.slope > 0 else 1.1
-    downhill = [item for item in trials if (item.size - best.size) * best.slope < 0][:: -1 if best.slope > 0 else 1]
-    for _ in range(len(downhill) + 12):
-        far, factor = downhill.pop(0) if downhill else trial(near.size * factor), factor if downhill else factor**2
-        if far.slope * near.slope <= 0:
-            # A slope that is lost in rounding can change sign when the root finder computes it again.
-            with suppress(ValueError):
-                return trial(log_root(lambda size: trial(size).slope, *sorted([near.size, far.size]))).point
-            return min(near, far, key=lambda item: abs(item.slope)).point
-        if far.size < 1e-40 * scale:
-            break
-        near = far
-    return near.point
+    guess, rounding = problem.size(Pencil(problem, lam**2).at(1.0).x), float(1e-15 * np.linalg.norm(problem.fit)) ** 2
+    return _polished(trial, _branch_and_bound(trial, guess, rounding), 1e-40 * scale).point
 
 
 def bounded(problem: SmallProblem, bound: float) -> Point:
@@ -95,6 +107,7 @@ def bounded(problem: SmallProblem, bound: float) -> Point:
     The dual function is concave in the multiplier and leaves no gap, so the root of its slope is global.
     """
 
+    @lru_cache
     def point_at(mu: float) -> Point:
         return Pencil(problem, mu).least_quotient(mu * bound**2)
 
@@ -109,7 +122,7 @@ def bounded(problem: SmallProblem, bound: float) -> Point:
             return _checked(problem, point_at(near)._replace(mu=0.0), scale)
         if near > 1e200:
             raise ValueError(UNATTAINED)
-    mu = log_root(excess, *sorted([near, near * factor]))
+    mu = log_root(excess, near, near * factor, _ROOT_RTOL)
     if abs(excess(mu)) < 1e-9:
         return _checked(problem, point_at(mu), scale)
     # ‖Γ x‖ jumps across the bound where the matrix is singular, and the null vector makes up the difference.

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 from scipy.optimize import brentq
 
 from ...backend.vectors import Array
+
+_SVD_FLOOR = 1e-7  # Below this λ, relative to A, a QR factorisation keeps more digits of columns in small units.
 
 
 class Point(NamedTuple):
@@ -24,6 +26,25 @@ class Point(NamedTuple):
     kappa: float
 
 
+class Modes(NamedTuple):
+    """Columns of `vectors` that turn AᴴA + mu ΓᴴΓ into I and T into diag(kappas), in descending order.
+
+    `loads` is Aᴴb in their terms, and `objective` the least value of ‖A x − b‖² + mu ‖Γ x‖².
+    """
+
+    vectors: Array
+    kappas: Array
+    loads: Array
+    objective: float
+
+
+def _multiple_of_identity(triangle: Array) -> float:
+    """The c > 0 for which triangleᴴ triangle = c² I, or 0 if there is none."""
+    size, scale = triangle.shape[1], float(abs(triangle[0, 0]))
+    matches = len(triangle) == size and np.abs(np.abs(triangle) - scale * np.eye(size)).max() <= 1e-14 * scale
+    return scale if matches else 0.0
+
+
 def _triangular(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
@@ -34,17 +55,39 @@ class SmallProblem:
     def __init__(self, augmented: Array, gamma: Array, spread: Array) -> None:
         self.fit, self.gamma, self.spread = map(_triangular, (augmented, gamma, spread))
         self.balance = float(np.linalg.norm(self.fit[:, :-1]) or 1) / float(np.linalg.norm(self.gamma) or 1)
+        self._multiples = _multiple_of_identity(self.gamma), _multiple_of_identity(self.spread)
 
-    def triangle(self, mu: float) -> Array:
+    def _triangle(self, mu: float) -> Array:
         """The square triangular factor of [A b; √mu Γ 0]."""
         stacked = np.vstack([self.fit, np.pad(math.sqrt(mu) * self.gamma, ((0, 0), (0, 1)))])
         triangle = _triangular(stacked)
         return np.pad(triangle, ((0, triangle.shape[1] - len(triangle)), (0, 0)))
 
+    @cached_property
+    def _svd(self) -> tuple[Array, Array, Array]:
+        """A's singular values in ascending order, its right vectors, and b in terms of its left vectors."""
+        triangle = self._triangle(0.0)
+        u, values, vh = np.linalg.svd(triangle[:-1, :-1])
+        return values[::-1], vh[::-1].conj().T, np.append((u.conj().T @ triangle[:-1, -1])[::-1], triangle[-1, -1])
+
+    def modes(self, mu: float) -> Modes:
+        penalty, spread = self._multiples
+        if penalty and spread and mu >= (_SVD_FLOOR * self.balance) ** 2:  # One SVD serves every mu.
+            values, vectors, data = self._svd
+            roots = np.hypot(values, math.sqrt(mu) * penalty)
+            objective = np.linalg.norm(data * np.append(math.sqrt(mu) * penalty / roots, 1)) ** 2
+            return Modes(vectors / roots, (spread / roots) ** 2, values / roots * data[:-1], float(objective))
+        triangle = self._triangle(mu)
+        # Not SciPy's triangular solver: its BLAS threads and NumPy's would fight over these short jobs.
+        inverse = np.linalg.inv(triangle[:-1, :-1])
+        rotation, values, _ = np.linalg.svd((self.spread @ inverse).conj().T)
+        kappas, loads = np.pad(values**2, (0, len(inverse) - values.size)), rotation.conj().T @ triangle[:-1, -1]
+        return Modes(inverse @ rotation, kappas, loads, abs(triangle[-1, -1]) ** 2)
+
     def is_singular(self, mu: float) -> bool:
-        triangle = self.triangle(mu)[:-1, :-1]
+        triangle = self._triangle(mu)[:-1, :-1]
         norms = np.linalg.norm(triangle, axis=0)
-        return not norms.all() or scipy.linalg.svdvals(triangle / norms)[-1] < 1e-14
+        return not norms.all() or np.linalg.svdvals(triangle / norms)[-1] < 1e-14
 
     def size(self, x: Array) -> float:
         """xᴴ T x."""
@@ -57,9 +100,9 @@ class SmallProblem:
         return float(np.linalg.norm(self.gamma @ x))
 
 
-def log_root(function: Callable[[float], float], low: float, high: float) -> float:
-    """The root between two positive numbers, to full relative precision."""
-    return math.exp(brentq(lambda log: function(math.exp(log)), math.log(low), math.log(high), xtol=1e-15, maxiter=500))
+def log_root(function: Callable[[float], float], one: float, other: float, rtol: float = 1e-15) -> float:
+    """The root between two positive numbers."""
+    return math.exp(brentq(lambda log: function(math.exp(log)), math.log(one), math.log(other), xtol=rtol, maxiter=500))
 
 
 class Pencil:
@@ -69,15 +112,9 @@ class Pencil:
     """
 
     def __init__(self, problem: SmallProblem, mu: float) -> None:
-        self._mu, triangle = mu, problem.triangle(mu)
-        factor, self._objective = triangle[:-1, :-1], abs(triangle[-1, -1]) ** 2
-        whitened = scipy.linalg.solve_triangular(factor, problem.spread.conj().T, trans="C")
-        rotation, values, _ = np.linalg.svd(whitened)
-        self._kappas = np.pad(values**2, (0, len(factor) - values.size))
-        self._modes = scipy.linalg.solve_triangular(factor, rotation)
-        self._loads = rotation.conj().T @ triangle[:-1, -1]
+        self._mu, (self._modes, self._kappas, self._loads, self._objective) = mu, problem.modes(mu)
         # If the data lack the leading mode (the hard case), a trace of it lets the root fall at the pole.
-        trace = 1e-16 * np.linalg.norm(triangle[:, -1])
+        trace = 1e-16 * np.linalg.norm(problem.fit[:, -1])
         self._loads[0] = self._loads[0] if abs(self._loads[0]) > trace else trace
         self._ratios, self._energies = self._kappas / self._kappas[0], self._kappas * np.abs(self._loads) ** 2
 
@@ -86,7 +123,7 @@ class Pencil:
 
     def at(self, gap: float) -> Point:
         x = self._modes @ (self._loads / self._divisors(gap))
-        return Point(x, self._mu, (1 - gap) / self._kappas[0], self._modes[:, 0], self._kappas[0])
+        return Point(x, self._mu, (1 - gap) / self._kappas[0], self._modes[:, 0].copy(), self._kappas[0])
 
     def on_sphere(self, size: float) -> Point:
         """The global minimiser of ‖A x − b‖² + mu ‖Γ x‖² with xᴴ T x = `size`."""

@@ -2,31 +2,30 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 import numpy as np
 
 from ...backend.vectors import Array, dot, norm
 from ...krylov.cg import IndefiniteError, cg
 from ...krylov.convergence import Gauge
+from ...problem.iteration import last_step
 from ...problem.system import System
 from .optimum import UNATTAINED
 from .pencil import Point, SmallProblem
 
-_MOST_VECTORS, _KEPT = 30, 4
+_MOST_VECTORS, _KEPT = 30, 4  # A full basis restarts from the last few points.
 _INNER_RTOL, _INNER_STEPS = 0.1, 300
 
 
-def _smoothed(system: System, mu: float, vector: Array) -> Array:
+def _rough_solve(system: System, mu: float, vector: Array) -> Array:
     """Roughly (AᴴA + mu ΓᴴΓ)⁻¹ vector. Its accuracy affects only the number of steps."""
     built = system.preconditioners.first(math.sqrt(mu))
     gauge = Gauge(_INNER_RTOL, vector.dtype, 0.0, True)
     steps = cg(system.A.gram(), vector, gauge, None, built and built.apply, shift=mu, penalty=system.penalty)
     try:
-        *_, last = islice(steps, _INNER_STEPS)
+        return last_step(steps, _INNER_STEPS).x
     except IndefiniteError:
         raise ValueError(UNATTAINED) from None
-    return last.x
 
 
 def _extended(basis: list[Array], vectors: list[Array]) -> list[Array]:
@@ -50,7 +49,7 @@ def projected_points(
     """
     A, gamma = system.A, system.gamma
     noise = np.random.default_rng((system.seed, 5)).standard_normal(A.shape[1]).astype(data.dtype)
-    basis = _extended([], [_smoothed(system, lam**2, vector) for vector in (A.backward(data), spread * noise)])
+    basis = _extended([], [_rough_solve(system, lam**2, vector) for vector in (A.backward(data), spread * noise)])
     recent = [np.zeros_like(noise)]
     while True:
         vectors = np.transpose(basis)
@@ -59,7 +58,7 @@ def projected_points(
         x, mode, (_, mu, theta, _, kappa) = vectors @ point.x, vectors @ point.mode, point
         gradient = A.backward(data - A.forward(x)) - mu * system.penalty.forward(x) + theta * spread**2 * x
         misfit = spread**2 * mode / kappa - A.backward(A.forward(mode)) - mu * system.penalty.forward(mode)
-        correction, turn = _smoothed(system, mu, gradient), _smoothed(system, mu, misfit)
+        correction, turn = _rough_solve(system, mu, gradient), _rough_solve(system, mu, misfit)
         doubt, gap = math.sqrt(abs(dot(turn, misfit))), 1 - theta * kappa
         # With no gap the minimum is not unique, so only the correction counts.
         error = max(norm(x - recent[-1]), norm(correction) / min(max(gap, 1e-3), 1)) if gap > 1e-6 else norm(correction)
