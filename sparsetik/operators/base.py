@@ -52,6 +52,8 @@ class Operator(LinearOperator):
 
     #: A transform in which AᴴA is exactly diagonal.
     transform: Transform | None = None
+    #: Whether `to_dense` needs no products, and whether it needs no more memory than the operator has already.
+    stores_entries = is_dense = False
 
     def __init__(self, domain_shape: Shape, range_shape: Shape, least_dtype: DTypeLike = np.float32) -> None:
         self.domain_shape = domain_shape
@@ -81,6 +83,13 @@ class Operator(LinearOperator):
     def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         """Set ``out = scale * Aᴴ y + keep * out`` and return ‖out‖²."""
         return combine(out, self.backward(y), scale, keep)
+
+    def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
+        """A or Aᴴ times a block of a working dtype, as a new block."""
+        out = np.empty((block.shape[1], self.shape[adjoint]), block.dtype)
+        for column, image in zip(block.T, out, strict=True):
+            (self.apply_adjoint if adjoint else self.apply)(np.ascontiguousarray(column), image)
+        return out.T
 
     def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
         """Products for a caller that passes each `forward` output, unchanged, to the next `adjoint`.
@@ -197,6 +206,11 @@ class _Gram(Operator):
 
     def backward(self, y: Array) -> Array:
         return self.forward(y)
+
+    def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
+        if not self._operator.is_dense:  # The images could be far larger than the operator.
+            return super().apply_to_columns(block)
+        return self._operator.apply_to_columns(self._operator.apply_to_columns(block), adjoint=True)
 
 
 class _ScaledRows(Operator):

@@ -65,6 +65,7 @@ class Multiple(InPlaceOperator):
         super().__init__(operator.domain_shape, operator.range_shape, operator.least_dtype)
         self._operator, self._factor = operator, factor
         self.transform, self._squares_fit = operator.transform, 1e-100 < factor < 1e100
+        self.stores_entries, self.is_dense = operator.stores_entries, operator.is_dense
 
     @property
     def whole_shape(self) -> tuple[int, int]:
@@ -75,6 +76,11 @@ class Multiple(InPlaceOperator):
 
     def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._operator.apply_adjoint(y, out, self._factor * scale, keep)
+
+    def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
+        if not (self.is_dense and 1e-8 < self._factor < 1e8):
+            return super().apply_to_columns(block, adjoint=adjoint)
+        return self._operator.apply_to_columns(block, adjoint=adjoint) * self._factor
 
     def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
         forward, adjoint = self._operator.alternation(dtype, both_ways=both_ways)

@@ -38,8 +38,10 @@ def as_operator(matrix: Any, name: str, *, check_adjoint: bool = False) -> Opera
             f"{name} must be an array of numbers, a sparse matrix or a LinearOperator, not {type(matrix).__name__}"
         )
     _check_shape(name, array.shape)
-    check_finite(name, array)
-    return DenseMatrix(array)
+    dense = DenseMatrix(array)
+    if not math.isfinite(dense.magnitude()):
+        check_finite(name, array)
+    return dense
 
 
 def _check_shape(name: str, shape: tuple[int, ...]) -> None:

@@ -1,18 +1,67 @@
 """A NumPy array as an operator."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from ..backend.vectors import Array, safe_norm, working_dtype
-from .base import Operator
+from ..backend.compilation import kernel
+from ..backend.threads import run_ranges
+from ..backend.vectors import Array, combine, dot, safe_norm, working_dtype
+from .base import Alternation, Operator
 from .sparse import SparseMatrix
+
+_CACHED_BYTES = 2**24  # Two passes over a smaller matrix cost no more than one.
+
+
+@kernel
+def _sweep(rows: Array, x: Array, y: Array, sums: Array, scale: float, keep: float) -> None:
+    """``y = scale * rows x + keep * y``, then ``sums += rowsᵀ y``, four rows at a time while they are in cache."""
+    last = len(rows) - 1
+    for first in range(0, len(rows), 4):
+        r0, r1, r2, r3 = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)], rows[min(first + 3, last)]
+        a = b = c = d = x.dtype.type(0)
+        for j in range(x.size):
+            a, b, c, d = a + r0[j] * x[j], b + r1[j] * x[j], c + r2[j] * x[j], d + r3[j] * x[j]
+        for row, value in zip(range(first, len(rows)), (a, b, c, d)):  # noqa: B905
+            y[row] = scale * value + (keep * y[row] if keep else 0)
+        a, b, c, d = y[first], _entry(y, first + 1), _entry(y, first + 2), _entry(y, first + 3)
+        for j in range(x.size):
+            sums[j] += a * r0[j] + b * r1[j] + c * r2[j] + d * r3[j]
+
+
+@kernel
+def _entry(y: Array, index: int) -> float:
+    return y[index] if index < y.size else y.dtype.type(0)
+
+
+class _Sweeper:
+    """Products with the contiguous real `rows`, each of which also prepares the transposed product of its result."""
+
+    def __init__(self, rows: Array) -> None:
+        self._rows = rows
+        self._prepared: Array | None = None
+
+    def gather(self, x: Array, out: Array, scale: float, keep: float) -> float:
+        def sweep(start: int, stop: int) -> Array:
+            sums = np.zeros_like(x)
+            _sweep(self._rows[start:stop], x, out[start:stop], sums, float(scale), float(keep))
+            return sums
+
+        self._prepared = np.sum(run_ranges(sweep, len(out), self._rows.size / 4), axis=0)
+        return dot(out, out)
+
+    def scatter(self, y: Array, out: Array, scale: float, keep: float) -> float:
+        image, self._prepared = y @ self._rows if self._prepared is None else self._prepared, None
+        return combine(out, image, scale, keep)
 
 
 class DenseMatrix(Operator):
-    """A 2-D array, multiplied by BLAS."""
+    """A 2-D array, multiplied by BLAS. A large one gives both products of a step in one pass over memory."""
+
+    stores_entries = is_dense = True
 
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix.astype(working_dtype(matrix.dtype), copy=False)
@@ -22,14 +71,17 @@ class DenseMatrix(Operator):
         super().__init__((columns,), (rows,), self.matrix.dtype if matrix.dtype.kind in "fc" else np.float32)
         self._widened = {np.finfo(self.matrix.dtype).dtype: self.matrix}
 
-    def _multiply(self, x: Array, transpose: bool) -> Array:
-        # NumPy would convert the whole matrix to x's type anew in every product.
-        precision = np.finfo(x.dtype).dtype
+    def _in_precision_of(self, dtype: DTypeLike) -> Array:
+        # NumPy would convert the whole matrix anew in every product.
+        precision = np.finfo(np.dtype(dtype)).dtype
         if precision not in self._widened:
             self._widened[precision] = self.to_dense(precision)
-        matrix = self._widened[precision].T if transpose else self._widened[precision]
+        return self._widened[precision]
+
+    def _multiply(self, x: Array, transpose: bool) -> Array:
+        matrix = self._in_precision_of(x.dtype).T if transpose else self._in_precision_of(x.dtype)
         if x.dtype.kind == "c" and matrix.dtype.kind != "c":
-            return (matrix @ x.view(precision).reshape(-1, 2)).astype(precision).view(x.dtype).ravel()
+            return (matrix @ x.view(x.real.dtype).reshape(-1, 2)).astype(x.real.dtype).view(x.dtype).ravel()
         return (matrix @ x).astype(x.dtype, copy=False)
 
     def forward(self, x: Array) -> Array:
@@ -37,6 +89,22 @@ class DenseMatrix(Operator):
 
     def backward(self, y: Array) -> Array:
         return self._multiply(y.conj(), True).conj()
+
+    def alternation(self, dtype: DTypeLike, *, both_ways: bool) -> Alternation:
+        matrix = self._in_precision_of(dtype)
+        if matrix.nbytes > _CACHED_BYTES and matrix.dtype == dtype and matrix.dtype.kind == "f":
+            if matrix.flags.c_contiguous:
+                sweeper = _Sweeper(matrix)
+                return Alternation(sweeper.gather, sweeper.scatter)
+            if both_ways:
+                sweeper = _Sweeper(matrix.T)
+                return Alternation(sweeper.scatter, sweeper.gather)
+        return super().alternation(dtype, both_ways=both_ways)
+
+    def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
+        matrix = self._in_precision_of(block.dtype)
+        image = (block.conj().T @ matrix).conj() if adjoint else block.T @ matrix.T
+        return image.T.astype(block.dtype, copy=False)
 
     def _matmat(self, block: Array) -> Array:
         return self.matrix @ block
@@ -58,8 +126,14 @@ class DenseMatrix(Operator):
     def cost(self) -> float:
         return self.matrix.size / 4  # BLAS is that much quicker per entry than the other kernels.
 
+    @cached_property
+    def _norm(self) -> float:
+        entries = self.matrix.ravel("K")
+        square = float(np.vdot(entries, entries).real)
+        return math.sqrt(square) if 1e-20 < square < math.inf else safe_norm(entries)
+
     def magnitude(self) -> float:
-        return safe_norm(self.matrix) / math.sqrt(self.shape[1])
+        return self._norm / math.sqrt(self.shape[1])
 
     def to_dense(self, dtype: DTypeLike = np.float64) -> Array:
         return self.matrix.astype(working_dtype(dtype, self.least_dtype), copy=False)

@@ -86,9 +86,9 @@ def motion_psf(length: float, degrees: float = 0) -> Array:
     rows = np.rint(across * cos - along * sin).astype(int)
     columns = np.rint(along * cos + across * sin).astype(int)
     half_height, half_width = np.abs(rows).max(), np.abs(columns).max()
-    psf = np.zeros((2 * half_height + 1, 2 * half_width + 1))
-    np.add.at(psf, (rows + half_height, columns + half_width), 1)
-    return psf / psf.sum()
+    height, width = 2 * half_height + 1, 2 * half_width + 1
+    counts = np.bincount(((rows + half_height) * width + columns + half_width).ravel(), minlength=height * width)
+    return counts.reshape(height, width) / counts.sum()
 
 
 def _check_size(name: str, size: float) -> None:

@@ -20,6 +20,8 @@ _MOST_COPIED = 10**8
 class SparseMatrix(InPlaceOperator):
     """Any SciPy sparse matrix. CSR and CSC of floats are used in place, but see `_turned`."""
 
+    stores_entries = True
+
     def __init__(self, matrix: Any) -> None:
         matrix = matrix if matrix.format == "csc" else matrix.tocsr()
         self.matrix = matrix.astype(working_dtype(matrix.dtype), copy=False)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import DTypeLike
 
+from ..backend.blocks import multiply_in_place, orthonormalise
 from ..backend.vectors import Array, combine, safe_norm, working_dtype
 from ..krylov.convergence import Preconditioner
 from ..operators.base import Operator
@@ -34,11 +34,9 @@ class Nystrom:
     def __init__(self, gram: Operator, rank: int, rng: np.random.Generator, dtype: DTypeLike) -> None:
         dtype, size = working_dtype(dtype, gram.least_dtype), gram.shape[0]
         draws = rng.standard_normal((min(rank, size), size), np.finfo(dtype).dtype).T
-        test = scipy.linalg.qr(draws, mode="economic", overwrite_a=True, check_finite=False)[0]
+        test = orthonormalise(draws)[0]
         test = test.astype(dtype, copy=False)
-        sketch = np.empty_like(test, order="F")
-        for column, image in zip(test.T, sketch.T, strict=True):
-            gram.apply(np.ascontiguousarray(column), image)
+        sketch = gram.apply_to_columns(test)
         # This multiple of I is added to the operator, so that rounding leaves the core positive definite.
         lift = math.sqrt(test.shape[1]) * float(np.finfo(dtype).eps) * max(map(safe_norm, sketch.T))
         for column, image in zip(test.T, sketch.T, strict=True):
@@ -46,12 +44,12 @@ class Nystrom:
         core = (test.conj().T @ sketch).astype(np.promote_types(dtype, np.float64))
         del draws, test, column
         squares, rotation = np.linalg.eigh((core + core.conj().T) / 2)
-        basis, triangle = scipy.linalg.qr(sketch, mode="economic", overwrite_a=True, check_finite=False)
+        basis, factor = orthonormalise(sketch)
         # An operator with more rounding error than the lift allows for can still leave the core indefinite.
         least = max(lift, -2 * squares[0], np.finfo(float).tiny)
-        turn, values, _ = np.linalg.svd(triangle @ (rotation / np.sqrt(np.maximum(squares, least))))
+        turn, values, _ = np.linalg.svd(factor @ (rotation / np.sqrt(np.maximum(squares, least))))
         self.eigenvalues: Array = np.maximum(values**2 - lift, 0)
-        self.vectors: Array = _turned(basis, turn.astype(dtype))
+        self.vectors: Array = multiply_in_place(basis, turn.astype(dtype))
 
     @classmethod
     def from_columns(
@@ -85,7 +83,7 @@ class Nystrom:
         kept = squares >= _RESOLVED * squares[0]
         nystrom = cls.__new__(cls)
         nystrom.eigenvalues = squares[kept]
-        nystrom.vectors = _turned(factor.T, rotation[:, kept] / np.sqrt(squares[kept] if used else 1))
+        nystrom.vectors = multiply_in_place(factor.T, rotation[:, kept] / np.sqrt(squares[kept] if used else 1))
         return nystrom
 
     def preconditioner(self, shift: float) -> Preconditioner:
@@ -108,10 +106,3 @@ class Nystrom:
             return out
 
         return apply
-
-
-def _turned(basis: Array, turn: Array) -> Array:
-    """``basis @ turn`` in place, so that only one tall matrix is held."""
-    for start in range(0, len(basis), 2048):
-        basis[start : start + 2048, : turn.shape[1]] = basis[start : start + 2048] @ turn
-    return basis[:, : turn.shape[1]]

@@ -1,4 +1,8 @@
-"""Rough running times, in nanoseconds, from which `method="auto"` picks. They never depend on a clock."""
+"""Rough running times, from which `method="auto"` picks. They never depend on a clock.
+
+The private functions give nanoseconds. The public ones give the number of Krylov steps that take as long, which is
+infinite for a method that is too large to pick unasked.
+"""
 
 import math
 
@@ -6,7 +10,8 @@ from .system import System
 
 _CALL = 5e3  # The interpreter's share of one product.
 _BLAS = 0.05  # One multiplication inside a blocked factorisation.
-_LONGEST_FACTORISATION = 3e10  # That is picked unasked.
+_LONGEST_UNASKED = 3e10
+_LEAST_GRAM_ORDER = 64  # Below this an SVD is as quick as the eigenvalues.
 #: The most matrix entries that a direct method may hold.
 MOST_ENTRIES = 10**8
 
@@ -20,16 +25,17 @@ def entries(system: System) -> int:
 
 
 def _step(system: System) -> float:
-    return 2 * (system.A.cost() + _CALL) + (
-        0 if system.plain else 2 * ((system.covariance or system.gamma).cost() + _CALL)
-    )
+    penalty = 0 if system.plain else (system.covariance or system.gamma).cost() + _CALL
+    return 2 * (system.A.cost() + _CALL + penalty)
 
 
 def _forming(system: System) -> float:
     if system.in_data_space:
         return system.whole_shape[0] * _step(system)
+    if system.has("dense"):
+        return 0
     operators = [system.A] if system.plain else [system.A, system.gamma]
-    by_products = (operator for operator in operators if not hasattr(operator, "matrix"))
+    by_products = (operator for operator in operators if not operator.stores_entries)
     return entries(system) + sum(min(operator.whole_shape) * (operator.cost() + _CALL) for operator in by_products)
 
 
@@ -47,23 +53,54 @@ def takes_long(system: System) -> bool:
     return system.diagonal_form is None and _decomposing(system) > 5e8
 
 
-def suits_cholesky(system: System) -> bool:
-    """Whether the normal equations are not much larger than the problem."""
-    return not (system.metric or system.covariance or system.ranks.splits_unknowns) and system.whole_shape[
-        1
-    ] ** 2 <= 4 * entries(system)
+def _gram_order(system: System) -> int:
+    return min(system.whole_shape) if system.plain else system.whole_shape[1]
 
 
-def direct_steps(system: System, for_rule: bool) -> float:
-    """How many steps cost as much as a direct solve; infinite if that would be too large to pick unasked."""
-    if system.ranks.splits_unknowns:
+def suits_gram(system: System) -> bool:
+    """Whether the normal equations can be formed, and are not much larger than the problem."""
+    general = system.metric or system.covariance or system.ranks.splits_unknowns
+    return not general and _gram_order(system) ** 2 <= 4 * entries(system) and entries(system) <= MOST_ENTRIES
+
+
+def _in_steps(system: System, work: float) -> float:
+    # Memory is spent sparingly unless the user has shown, by a dense A, that there is plenty.
+    most = MOST_ENTRIES if system.unweighted.is_dense else MOST_ENTRIES / 4
+    if system.ranks.splits_unknowns or work > _LONGEST_UNASKED or entries(system) > most:
         return math.inf
-    if system.is_decomposed:
+    return (_forming(system) + work) / _step(system)
+
+
+def _gram_products(system: System) -> float:
+    return 0 if system.has("normal_equations") else _BLAS * _gram_order(system) * entries(system) / 2
+
+
+def decomposition_steps(system: System) -> float:
+    """For an SVD or a generalised SVD."""
+    return 0 if system.has("decomposition") else _in_steps(system, _decomposing(system))
+
+
+def sketch_steps(system: System) -> float:
+    """For finding out whether A has a low rank."""
+    possible = system.plain and suits_gram(system) and system.ranks.team is None
+    return _in_steps(system, _BLAS * 32 * entries(system)) if possible else math.inf
+
+
+def gram_spectrum_steps(system: System) -> float:
+    """For the eigenvectors of the normal equations."""
+    order = _gram_order(system)
+    if not suits_gram(system) or order < _LEAST_GRAM_ORDER or system.ranks.team is not None:
+        return math.inf
+    eigenvectors = (1 if system.plain else 2) * (_BLAS * 3 * order**3 + 50 * order**2)
+    return 0 if system.has("gram_form") else _in_steps(system, _gram_products(system) + eigenvectors)
+
+
+def direct_solve_steps(system: System, lam: float) -> float:
+    """For a solve at one λ. It is by Cholesky's method if that suits, and an SVD must be able to stand in."""
+    fallback = decomposition_steps(system)
+    if not suits_gram(system) or fallback in (0, math.inf):
+        return fallback
+    if system.has("normal_equations") and system.normal_equations.is_factored(lam):
         return 0
-    decomposing = _decomposing(system)
-    if decomposing > _LONGEST_FACTORISATION or entries(system) > MOST_ENTRIES / 4:
-        return math.inf
-    columns = system.whole_shape[1]
-    cholesky = _BLAS * columns * (entries(system) + columns**2 / 3) / 2 + 5 * columns**2
-    factoring = cholesky if suits_cholesky(system) and not for_rule else decomposing
-    return (_forming(system) + factoring) / _step(system)
+    order = _gram_order(system)
+    return _in_steps(system, _gram_products(system) + _BLAS * order**3 / 3 + 5 * order**2)

@@ -13,9 +13,9 @@ from ..operators.base import Operator
 from ..operators.warn import warn
 from ..spectral.spectrum import filter_factors
 from . import costs
+from .direct import exact_form
 from .inputs import checked_number
 from .iteration import Iteration, default_maxiter
-from .methods import exact_form
 from .problem import Problem
 from .result import ConvergenceWarning
 from .system import System
@@ -23,6 +23,7 @@ from .system import System
 _FEWEST_PROBES, _MOST_PROBES = 8, 4000
 _STANDARD_ERRORS = 3.5  # That must fit within rtol.
 _SKETCH_ENTRIES = 2**27
+_GRAM_ERROR = 1e-3  # The most by which the normal equations' eigenvalues can put the trace off.
 _QUICK = 20_000  # Steps that probes would take at the very least.
 
 
@@ -105,8 +106,12 @@ def _sample(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> De
 def trace(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> DegreesOfFreedom:
     """tr H, for λ in the system's units."""
     system = system.at(lam)
-    if system.diagonal_form is None and costs.direct_steps(system, True) > _QUICK:
-        return _sample(system, lam, rtol, dtype)
+    if system.diagonal_form is None:
+        quick = lam > 0 and rtol >= _GRAM_ERROR and costs.gram_spectrum_steps(system) <= _QUICK
+        if quick and (form := system.gram_form) and form.resolves(lam):
+            return DegreesOfFreedom(form.trace(lam), 0.0)
+        if costs.decomposition_steps(system) > _QUICK:
+            return _sample(system, lam, rtol, dtype)
     return DegreesOfFreedom(exact_form(system).trace(lam), 0.0)
 
 

@@ -137,6 +137,8 @@ class Request:
     checkpoint: Checkpoint | None = None
     #: The `Checkpointer` of that checkpoint, once the solve is under way.
     checkpointer: Any = None
+    #: How many columns, this one included, would share a factorisation of its system.
+    columns_left: int = 1
     #: The noise level that inverse variances as weights stand for, in a system's units.
     implied_noise: float | None = None
     #: Where a search by repeated solves begins, in powers of 3 of the balanced λ, and its tolerances for the

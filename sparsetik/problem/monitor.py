@@ -110,6 +110,8 @@ class Monitor:
         self._lam_unit, self._objective_unit = lam_unit, residual_unit * residual_unit
         self._rows: list[tuple[float, float, float]] = []
         self.limit: float = math.inf
+        #: A step, and the error that must have been reached by then if the steps are to go on.
+        self.milestone = math.inf, 0.0
         #: Why the steps must end, once they must.
         self.halt: Status | None = None
 
@@ -119,7 +121,7 @@ class Monitor:
         self._rows.append(row)
         if self._bar.may_show:
             self._bar.show(row[0], error)
-        if len(self._rows) >= self.limit:
+        if self.steps >= self.limit or (self.steps >= self.milestone[0] and error > self.milestone[1]):
             self.halt = Status.MAXITER
         if self._callback is not None and not (self._keeping and self._keeping.checkpointer.replaying):
             iterate = Iterate(len(self._rows), *row, lambda: self._restore(x()))

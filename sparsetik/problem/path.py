@@ -12,11 +12,12 @@ from ..krylov.lsqr import lsqr
 from ..krylov.shifted import with_other_damps
 from ..rules.choice import Verdict
 from ..spectral.subspace import SolutionSubspace
-from . import inputs
+from . import costs, inputs
 from .column import Column, Solution
+from .direct import exact_form, solve_column
 from .group import Group
 from .iteration import Iteration, bidiagonalise, default_maxiter, gauge_for
-from .methods import exact_form, is_quick, solve_directly
+from .methods import SHORT_SEARCH
 from .monitor import ProgressBar
 from .problem import Problem, side_by_side
 from .result import Result
@@ -71,9 +72,9 @@ def solve_path(
         group = Group([system], parts, dtype, request, bar, centre=True)
         (column,) = group.columns
         column.monitor.limit = limit = request.maxiter or default_maxiter(system)
-        if system.diagonal_form or (is_quick(system, True) and maxiter is None):
+        if system.diagonal_form or (costs.decomposition_steps(system) <= SHORT_SEARCH and maxiter is None):
             exact_form(system)
-            solutions = [solve_directly(column, lam) for lam in ascending]
+            solutions = [solve_column(column, lam) for lam in ascending]
         elif system.standard and not system.ranks.splits_unknowns:
             solutions = _by_one_run(column, ascending, request.rtol)
         else:

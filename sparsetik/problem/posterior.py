@@ -47,7 +47,7 @@ class _Solver:
 
     def fit(self, data: Array, rtol: float) -> Array:
         """The regularised solution for `data`."""
-        if self.system.in_data_space and costs.direct_steps(self.system, True) < _EXACT_STEPS:
+        if self.system.in_data_space and costs.decomposition_steps(self.system) < _EXACT_STEPS:
             return self.system.decomposition.solve(data, self.lam).astype(data.dtype)
         return self._checked(
             last_step(self.iteration.steps(data, rtol), default_maxiter(self.system)), rtol, data.dtype
@@ -114,7 +114,7 @@ class Posterior:
     def _factor(self) -> Array | None:
         """F, for a covariance of F Fᴴ, if the problem is small."""
         system, unknowns = self._system, self._system.A.shape[1]
-        if unknowns > 2000 or costs.direct_steps(system, True) > _EXACT_STEPS:
+        if unknowns > 2000 or costs.decomposition_steps(system) > _EXACT_STEPS:
             return None
         A, gamma = system.dense
         root = hermitian_root(system.covariance.to_dense(), "prior_covariance") if system.covariance else None

@@ -287,7 +287,9 @@ class Problem:
                     systems.append(owner.system(part.column, part.missing, *systems[:1]))
                 samples = {system: samples[system] for system in systems if system in samples}
                 if quadratic:
-                    outcomes += solve_quadratic(systems, group, dtype, request, bar, samples)
+                    shared = not one_lam and systems[0] is owner._shared
+                    ours = replace(request, columns_left=len(parts) - len(outcomes) if shared else 1)
+                    outcomes += solve_quadratic(systems, group, dtype, ours, bar, samples)
                 else:
                     from .nonsmooth.driver import solve_nonsmooth
 

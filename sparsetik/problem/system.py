@@ -17,11 +17,13 @@ from ..operators.sparse import SparseMatrix
 from ..operators.split.base import SplitOperator, refuse_outside_solve
 from ..preconditioners.blockwise import BlockwisePreconditioners
 from ..preconditioners.selection import Preconditioners
-from ..spectral.data_space import DataSpaceForm
-from ..spectral.dense import Decomposition, NormalEquations
+from ..spectral.dense import Decomposition
 from ..spectral.diagonal import DiagonalForm, Periodogram
+from ..spectral.gram import DataSpaceForm, GramForm, gram_form
+from ..spectral.normal_equations import NormalEquations
 from ..spectral.probes import Probes
 from ..spectral.standard_form import StandardForm
+from ..spectral.svd import low_rank_svd
 from .ranks import Ranks
 
 
@@ -256,7 +258,7 @@ class System:
     @cached_property
     def decomposition(self) -> Decomposition | StandardForm | DataSpaceForm:
         if self.covariance and self.in_data_space:
-            return DataSpaceForm(self.A, self.covariance, self.count)
+            return DataSpaceForm.with_covariance(self.A, self.covariance, self.count)
         A, gamma = self.dense
         if not (self.metric or self.covariance or self.ranks.team):
             return Decomposition(A, gamma, self.count, self.eps, self.A.forward)
@@ -264,9 +266,20 @@ class System:
         inner = Decomposition(A if colouring is None else A @ colouring, gamma, self.count, self.eps)
         return StandardForm(inner, self.whole_and_white, colouring)
 
-    @property
-    def is_decomposed(self) -> bool:
-        return "decomposition" in vars(self)
+    def has(self, name: str) -> bool:
+        """Whether the cached property of this name is already computed."""
+        return name in vars(self)
+
+    @cached_property
+    def has_low_rank(self) -> bool:
+        """Whether a sketch holds all of A, in which case `decomposition` comes from it."""
+        if (triplets := low_rank_svd(self.dense[0])) is not None:
+            self.decomposition = Decomposition(self.dense[0], None, self.count, self.eps, self.A.forward, triplets)
+        return triplets is not None
+
+    @cached_property
+    def gram_form(self) -> GramForm | None:
+        return gram_form(self.normal_equations, self.count)
 
     @cached_property
     def normal_equations(self) -> NormalEquations:

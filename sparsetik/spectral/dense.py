@@ -1,17 +1,15 @@
-"""Factorisations of problems that are small enough to hold as dense matrices. All work in double precision."""
+"""The SVD and generalised SVD, in double precision, of a problem that is held as dense matrices."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 
 from ..backend.vectors import Array
-from .least_squares import LeastSquares, thin_svd
+from .least_squares import LeastSquares
 from .spectrum import Measure
+from .svd import Triplets, thin_svd
 
 _EPS = float(np.finfo(float).eps)
 
@@ -86,17 +84,27 @@ def _generalised(A: Array, gamma: Array) -> Basis:
 class Decomposition:
     """The SVD, or the generalised SVD, computed when first needed. Its solutions are those of least norm.
 
-    `count` is the number of rows that are data. `eps` and `product` are as in `LeastSquares`.
+    `count` is the number of rows that are data. `eps` and `product` are as in `LeastSquares`. `triplets` is A's SVD,
+    if that is at hand.
     """
 
     def __init__(
-        self, A: Array, gamma: Array | None, count: int, eps: float, product: Callable[[Array], Array] | None = None
+        self,
+        A: Array,
+        gamma: Array | None,
+        count: int,
+        eps: float,
+        product: Callable[[Array], Array] | None = None,
+        triplets: Triplets | None = None,
     ) -> None:
+        self._triplets = triplets
         self._A, self._gamma, self._count, self._eps, self._product = A, gamma, count, eps, product
 
     @cached_property
     def _whole(self) -> Basis:
-        return Basis.of_svd(*thin_svd(self._A)) if self._gamma is None else _generalised(self._A, self._gamma)
+        if self._gamma is None:
+            return Basis.of_svd(*self._triplets or thin_svd(self._A))
+        return _generalised(self._A, self._gamma)
 
     @cached_property
     def basis(self) -> Basis:
@@ -131,75 +139,3 @@ class Decomposition:
         # Components that are A's rounding errors belong to the exact answer, and are harmless if λ damps them.
         damped = lam > 1000 * self._whole.nodes[self.basis.cosines.size :].max(initial=0)
         return (self._whole if damped else self.basis).solve(data, lam)
-
-
-class Cholesky:
-    """The factor of a Hermitian matrix, which may be overwritten, and its reciprocal condition number.
-
-    That is 0 unless the matrix is positive definite. With `equilibrate` it is taken at a unit diagonal, which
-    is what governs the error if every row is known to full relative precision.
-    """
-
-    def __init__(self, matrix: Array, *, equilibrate: bool) -> None:
-        diagonal = matrix.diagonal().real
-        self._scales = np.ones(len(matrix))
-        if equilibrate and 0 < 100 * diagonal.min() < diagonal.max():
-            self._scales = diagonal**-0.5
-            matrix *= self._scales
-            matrix *= self._scales[:, None]
-        size, self.rcond = np.linalg.norm(matrix, 1), 0.0
-        with suppress(np.linalg.LinAlgError):
-            # NumPy and SciPy each have their own BLAS threads, which fight over short jobs. SciPy's needs no copy.
-            if len(matrix) <= 2000:
-                self._factor = np.linalg.cholesky(matrix).conj().T
-            else:
-                self._factor = scipy.linalg.cholesky(matrix.conj().T, overwrite_a=True, check_finite=False)
-            self.rcond = float(scipy.linalg.get_lapack_funcs("pocon", (self._factor,))(self._factor, size)[0])
-
-    def solve(self, data: Array) -> Array:
-        """For a vector, or for columns."""
-        scales = self._scales if data.ndim == 1 else self._scales[:, None]
-        return scales * scipy.linalg.cho_solve((self._factor, False), scales * data, check_finite=False)
-
-
-class NormalEquations:
-    """Cholesky's method with refinement: many times quicker than an SVD, where the conditioning allows it.
-
-    A and Γ are dense or sparse.
-    """
-
-    _LEAST_RCOND = 1e-11
-
-    def __init__(self, A: Any, gamma: Any | None) -> None:
-        self._A, self._gamma = A, gamma
-        self._grams = [self._gram(matrix) for matrix in (A, gamma) if matrix is not None]
-        self._factored: tuple[float, Cholesky] | None = None
-
-    @staticmethod
-    def _gram(matrix: Any) -> Array:
-        gram = matrix.conj().T @ matrix
-        return gram.toarray() if scipy.sparse.issparse(gram) else gram
-
-    def _factor(self, lam: float) -> Cholesky:
-        factored = self._factored
-        if factored is None or factored[0] != lam:
-            if self._gamma is None:
-                normal = self._grams[0].copy()
-                normal.flat[:: len(normal) + 1] += lam**2
-            else:
-                normal = self._grams[0] + lam**2 * self._grams[1]
-            # At λ = 0, only `LeastSquares` can tell a small column from rounding error.
-            self._factored = factored = lam, Cholesky(normal, equilibrate=lam > 0)
-        return factored[1]
-
-    def solve(self, data: Array, lam: float) -> Array | None:
-        """The solution for a vector or for columns, or None if this method cannot give it accurately."""
-        factor = self._factor(lam)
-        if not factor.rcond >= self._LEAST_RCOND:
-            return None
-        A, gamma = self._A, self._gamma
-        x = factor.solve((A.T @ data.conj()).conj())
-        for _ in range(int(factor.rcond < 1e-3) + int(factor.rcond < 1e-8)):
-            penalty = x if gamma is None else (gamma.T @ (gamma @ x).conj()).conj()
-            x += factor.solve((A.T @ (data - A @ x).conj()).conj() - lam**2 * penalty)
-        return x

@@ -6,15 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from ..backend.vectors import Array, random_signs
-
-_EPS = float(np.finfo(float).eps)
-
-
-def thin_svd(matrix: Array, eps: float = _EPS) -> tuple[Array, Array, Array]:
-    """The SVD without the values at rounding level, for entries that were rounded to `eps`."""
-    u, s, vh = np.linalg.svd(matrix, full_matrices=False)
-    rank = np.count_nonzero(s > s.max(initial=0) * max(_EPS * max(matrix.shape), 4 * eps))
-    return u[:, :rank], s[:rank], vh[:rank]
+from .svd import thin_svd
 
 
 def _column_scales(A: Array, eps: float, product: Callable[[Array], Array] | None) -> Array:

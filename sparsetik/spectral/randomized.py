@@ -4,26 +4,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
+from ..backend.blocks import orthonormalise
 from ..backend.vectors import Array, working_dtype
 from ..operators.base import Operator
 from ..operators.convert import as_operator
-from ..operators.dense import DenseMatrix
-
-
-def _products(operator: Operator, block: Array, adjoint: bool) -> Array:
-    """The operator or its adjoint on each column of a block, in column-major order."""
-    if isinstance(operator, DenseMatrix):
-        return operator.rmatmat(block) if adjoint else operator.matmat(block)
-    out = np.empty((block.shape[1], operator.shape[adjoint]), block.dtype)
-    for column, image in zip(block.T, out, strict=True):
-        (operator.apply_adjoint if adjoint else operator.apply)(np.ascontiguousarray(column), image)
-    return out.T
-
-
-def _orthonormalise(block: Array) -> tuple[Array, Array]:
-    return scipy.linalg.qr(block, mode="economic", overwrite_a=True, check_finite=False)
 
 
 def sketched_svd(
@@ -32,10 +17,10 @@ def sketched_svd(
     """`rank` triplets from a sketch of `width` columns, after `passes` products with A Aᴴ."""
     right = rng.standard_normal((width, operator.shape[1]), np.finfo(dtype).dtype).T.astype(dtype, copy=False)
     for _ in range(passes + 1):
-        left, _ = _orthonormalise(_products(operator, right, False))
+        left, _ = orthonormalise(operator.apply_to_columns(right))
         del right
-        right, triangle = _orthonormalise(_products(operator, left, True))
-    u, s, vh = np.linalg.svd(triangle.conj().T)
+        right, core = orthonormalise(operator.apply_to_columns(left, adjoint=True))
+    u, s, vh = np.linalg.svd(core.conj().T)
     return left @ u[:, :rank], s[:rank], vh[:rank] @ right.conj().T
 
 

@@ -57,7 +57,9 @@ def test_rules_see_the_whitened_problem(kind, rule, method, rng):
     A, C = gaussian_blur(200, 2), dense(st.Matern(200, 10, 0.5))
     noise_root, prior_root = np.linalg.cholesky(correlated(200, 0.7)), np.linalg.cholesky(C)
     b, noise = A @ prior_root @ draw(rng, 200) + 0.05 * noise_root @ draw(rng, 200), 0.05 if rule[0] == "d" else None
-    white = st.solve(np.linalg.solve(noise_root, A @ prior_root), np.linalg.solve(noise_root, b), rule, noise=noise)
+    white = st.solve(
+        np.linalg.solve(noise_root, A @ prior_root), np.linalg.solve(noise_root, b), rule, noise=noise, method="direct"
+    )
     P = scipy.sparse.csr_array(np.linalg.inv(correlated(200, 0.7)).round(12))
     prior = {kind: st.Matern(200, 10, 0.5) if kind == "prior_covariance" else np.linalg.inv(C)}
     result = st.solve(A, b, rule, weights=P, noise=noise, method=method, **prior)
