@@ -17,6 +17,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import sparsetik as st
 from tests.checkpoints.job import counting, problem
+from tests.mpi.launcher import on_ranks
 from tests.reference import error, tikhonov
 
 STORED = Path(__file__).parent / "stored"
@@ -53,7 +54,6 @@ SETTINGS = {
     "cgls": {"lam": 0.3, "method": "cgls", "gamma": st.Gradient(600), "prior": 0.1},
     "search": {"lam": "lcurve", "method": "hybrid", "b": B + np.sin(np.arange(600) ** 2) / 10, "rtol": 1e-3},
     "lattice": {"lam": "discrepancy", "noise": 0.15, "method": "hybrid", "gamma": st.Gradient(600)},
-    "ncp": {"lam": "ncp", "method": "hybrid", "b": B + np.sin(np.arange(600) ** 2) / 10},
     "columns": {"lam": 0.3, "method": "hybrid", "b": np.stack([B, B[::-1]], axis=1)},
 }
 
@@ -74,6 +74,14 @@ def test_a_resumed_solve_goes_on_from_the_very_step(name, tmp_path):
     again, used = run(path, **SETTINGS[name])
     assert used < 8
     np.testing.assert_array_equal(again.x, whole.x)
+
+
+def test_a_rule_that_reads_residuals_does_not_repeat_its_search(tmp_path):
+    options = {"lam": "ncp", "method": "hybrid", "b": B + np.sin(np.arange(600) ** 2) / 10}
+    whole, products = run(None, **options)
+    results = [run(tmp_path / "progress", products // 2, **options)[0] for _ in range(4)]
+    assert results[0] is None
+    np.testing.assert_array_equal(results[-1].x, whole.x)
 
 
 def test_a_stopped_solve_goes_on_and_a_callback_sees_only_new_steps(tmp_path):
@@ -168,9 +176,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
 def launch(tmp_path, seconds, ranks):
     command = [sys.executable, "-m", "tests.checkpoints.job", tmp_path / "progress", tmp_path / "result", str(seconds)]
     if ranks > 1:
-        pytest.importorskip("mpi4py")
-        launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("mpiexec is not installed")
-        command = [launcher, "-n", str(ranks), *command, "mpi"]
+        command = [*on_ranks(ranks), *command, "mpi"]
     job = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     assert job.stdout.readline() == b"ready\n"
     return job

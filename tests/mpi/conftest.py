@@ -1,10 +1,11 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.mpi.launcher import on_ranks
 
 ROOT = Path(__file__).parents[2]
 
@@ -12,13 +13,9 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="session")
 def mpiexec():
     """Runs Python with some arguments on some ranks, under a time limit, and returns the finished process."""
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-    pytest.importorskip("mpi4py")
-    if launcher is None:
-        pytest.skip("mpiexec is not installed; `pip install mpich` provides one")
 
     def run(ranks, *arguments, seconds=180):
-        command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
+        command = [*on_ranks(ranks), sys.executable, *map(str, arguments)]
         # Every rank also computes the serial answers, and their BLAS pools would spin against each other.
         options = {"cwd": ROOT, "env": os.environ | {"OPENBLAS_NUM_THREADS": "1"}, "text": True}
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as job:

@@ -1,6 +1,8 @@
+from itertools import product
+
 import pytest
 
-CASES = [*((checks, ranks) for checks in ("rows", "unknowns") for ranks in (1, 2, 3, 4)), ("edges", 2), ("edges", 3)]
+CASES = [*product(["rows", "unknowns"], [1, 2, 3, 4]), *product(["nonsmooth"], [2, 3])]
 
 
 @pytest.mark.parametrize(("checks", "ranks"), CASES)

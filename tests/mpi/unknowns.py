@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
@@ -72,6 +73,15 @@ def check_a_matrix_as_gamma_several_terms_and_a_path(rng):
     assert error(joined(st.solve(ours, b[mine(9), 0], penalty=terms).x), exact) < 1e-5
     path = st.Problem(ours).path(b[mine(9), 0], [0.1, 1]).x
     assert error(joined(path[:, 0]), tikhonov(A, b[:, 0], 0.1)) < 1e-5
+
+
+def check_a_matrix_of_differences_knows_its_null_space(rng):
+    chain = np.diff(np.eye(24), axis=0)
+    broken = np.delete(chain, 9, axis=0)
+    for gamma in (chain, broken, np.vstack([broken, np.eye(24)[-1]]), np.vstack([np.eye(24)[0], chain])):
+        ours = from_rows(scipy.sparse.csr_array(gamma[mine(len(gamma))]), comm, mine(24))
+        basis, exact = np.hstack(comm.allgather(ours.null_space())), scipy.linalg.null_space(gamma)
+        assert np.allclose(basis.T @ basis, exact @ exact.T)
 
 
 def check_a_users_own_operator(rng):

@@ -94,6 +94,26 @@ class SplitMatrix(SplitOperator):
         self._halo.add_back(squares[self._own], squares)
         return squares[self._own].copy()
 
+    def null_space(self) -> Array | None:
+        """Known if each rank's rows know theirs, as the constants on a few components. The halo joins those up."""
+        rows, touched = self._local.shape
+        space = self._local.null_space() if rows and touched else None if touched else np.zeros((0, 0))
+        counts = self.team.allgather(None if space is None else len(space))
+        if space is None or None in counts:
+            return None
+        # Components are numbered from 1 over all ranks, and 0 stands for the unknowns that must be zero.
+        labels = (space != 0).T @ (1 + sum(counts[: self.team.rank]) + np.arange(len(space)))
+        owners = labels.copy()
+        self._halo.fetch(labels[self._own], owners)
+        pairs = np.hstack(self.team.allgather(np.unique([labels[labels != owners], owners[labels != owners]], axis=1)))
+        links = scipy.sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (1 + sum(counts),) * 2)
+        from scipy.sparse.csgraph import connected_components
+
+        _, joined = connected_components(links, directed=False)
+        basis = (joined[labels[self._own]] == np.setdiff1d(joined, joined[0])[:, None]).astype(float)
+        self.team.allreduce(sizes := basis.sum(axis=1))
+        return basis / np.sqrt(sizes)[:, None]
+
     def cost(self) -> float:
         return self._cost
 
