@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from . import pictures, srgb
+    from . import comparison, srgb
     from .files import paths, write_images
 
     sources = [arguments.image, arguments.psf, arguments.mask, arguments.weights, arguments.prior, arguments.background]
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
     if arguments.compare:
         if arguments.compare.resolve() == arguments.output.resolve():
             raise ValueError("--compare and --output need different names")
-        pictures.check_picture(arguments.compare, sources)
+        comparison.check_comparison(arguments.compare, sources)
 
     image, psf, layout = _read_problem(arguments)
     dtype = write_images.output_dtype(arguments.output, image, arguments.depth)
@@ -64,17 +64,10 @@ def run(arguments: Namespace) -> int:
         domain = st.Blur(psf, layout.frame, boundary=arguments.boundary).domain_shape
         keywords["gamma"] = options.named_gamma(arguments.gamma, domain)
     blurred = layout.fold(image.colour)
-    # These are given in the units of the stored values, or mark pixels that would spoil the trial.
-    as_stored = any(keywords.get(name) is not None for name in ("mask", "weights", "background", "noise"))
-    detected = (
-        arguments.linear is None and not as_stored and srgb.was_blurred_as_light(blurred, psf, layout.channel_axis)
-    )
-    white = image.white if arguments.linear or detected else None
+    white = _white_of_linear_light(arguments, keywords, image, psf, layout)
     if white:
         blurred = srgb.to_linear(blurred, white)
         keywords |= _in_linear_light(keywords, white)
-    elif arguments.linear:
-        raise ValueError("--linear needs an sRGB image: 8 bits, 16 bits, or values from 0 to 1")
 
     start = time.perf_counter()
     with options.speaking_of_options(arguments):
@@ -86,10 +79,26 @@ def run(arguments: Namespace) -> int:
     restored = layout.unfold(srgb.from_linear(result.x, white) if white else result.x)
     remark = write_images.write_image(arguments.output, image, restored, dtype)
     if arguments.compare:
-        pictures.save_comparison(arguments.compare, image, restored, ("Blurred", "Restored"))
-    if detected and not arguments.quiet:
+        comparison.save_comparison(arguments.compare, image, restored, ("Blurred", "Restored"))
+    if white and not arguments.linear and not arguments.quiet:
         print("light     linear, which fits better than the sRGB values")
     return options.report(arguments, result, seconds, remark)
+
+
+def _white_of_linear_light(
+    arguments: Namespace, keywords: dict[str, Any], image: "Image", psf: "Array", layout: "Layout"
+) -> float | None:
+    """The level of white if the image is to be deblurred in linear light, and None if as it is stored."""
+    from .srgb import was_blurred_as_light
+
+    if arguments.linear and image.white is None:
+        raise ValueError("--linear needs an sRGB image: 8 bits, 16 bits, or values from 0 to 1")
+    if arguments.linear is not None:
+        return image.white if arguments.linear else None
+    # These are given in the units of the stored values, or mark pixels that would spoil the trial.
+    if any(keywords.get(name) is not None for name in ("mask", "weights", "background", "noise")):
+        return None
+    return image.white if was_blurred_as_light(layout.fold(image.colour), psf, layout.channel_axis) else None
 
 
 def _in_linear_light(keywords: dict[str, Any], white: float) -> dict[str, Any]:

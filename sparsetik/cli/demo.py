@@ -20,11 +20,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import numpy as np
 
+    from .comparison import check_comparison, save_comparison
+    from .demo_scene import draw_scene, draw_shake
     from .files.image import Image
-    from .pictures import check_picture, save_comparison
-    from .scene import draw_scene, draw_shake
 
-    check_picture(arguments.output)
+    check_comparison(arguments.output)
     print(
         f"Restoring a {_WIDTH} × {_HEIGHT} colour picture with {_SHAKE} pixels of camera shake "
         f"and {_NOISE:.1%} noise. The first run also compiles the kernels.",

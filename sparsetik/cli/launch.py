@@ -21,7 +21,7 @@ _LAUNCHERS = (
 _OPT_OUT = "set SPARSETIK_MPI=0 to run a separate job in each process"
 
 
-def _place() -> tuple[int, int]:
+def _rank_and_size() -> tuple[int, int]:
     """The rank and the number of ranks, found without starting MPI."""
     for rank, size in _LAUNCHERS if os.environ.get("SPARSETIK_MPI") != "0" else ():
         if rank in os.environ and size in os.environ:
@@ -30,9 +30,9 @@ def _place() -> tuple[int, int]:
 
 
 @contextmanager
-def one_voice() -> Iterator[None]:
+def only_root_printing() -> Iterator[None]:
     """Within this, only the first rank prints."""
-    if _place()[0] == 0:
+    if _rank_and_size()[0] == 0:
         yield
         return
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
@@ -50,9 +50,9 @@ def exiting_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def together(argv: Sequence[str], *, shareable: bool) -> Iterator["Team | None"]:
+def joining_ranks(argv: Sequence[str], *, shareable: bool) -> Iterator["Team | None"]:
     """The ranks, if there are several. An error on any of them is raised on all."""
-    size = _place()[1]
+    size = _rank_and_size()[1]
     if size == 1:
         yield None
         return

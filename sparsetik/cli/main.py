@@ -2,11 +2,12 @@
 
 import argparse
 import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 from itertools import chain
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
 from . import ct, deblur, demo, launch, solve
@@ -21,6 +22,11 @@ BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # argparse would take -1e-3, -inf and the range -90:90 for options, and has no public way to change that.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)", re.IGNORECASE)
+
     def error(self, message: str) -> NoReturn:
         _complain("error", f"{message} (see {self.prog} --help)")
         self.exit(BAD_USAGE)
@@ -31,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # Not every encoding has a λ.
-    with launch.one_voice(), launch.exiting_on_sigterm():
+    with launch.only_root_printing(), launch.exiting_on_sigterm():
         return _run_or_complain(sys.argv[1:] if argv is None else argv)
 
 
@@ -56,7 +62,7 @@ def _run(arguments: argparse.Namespace) -> int:
 def _run_or_complain(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        with launch.together(argv, shareable=arguments.command in _SHAREABLE) as arguments.team:
+        with launch.joining_ranks(argv, shareable=arguments.command in _SHAREABLE) as arguments.team:
             return _run(arguments)
     except KeyboardInterrupt:
         _complain("stopped", "interrupted")

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from .files import arrays, paths
-    from .files.rows import deal_rows, read_rows
+    from .files.rows import read_rows, scatter_rows
 
     gamma = arguments.gamma or ("gradient" if arguments.penalty == "tv" else "identity")
     gamma_file = None if gamma in options.GAMMAS else gamma
@@ -38,14 +38,14 @@ def run(arguments: Namespace) -> int:
 
     team = arguments.team
     A, edges = read_rows(arguments.A, team)
-    columns, leads = A.shape[1], team is None or team.rank == 0
+    columns, is_root = A.shape[1], team is None or team.rank == 0
     grid = arguments.shape or (columns,)
     if math.prod(grid) != columns:
         raise ValueError(f"--shape {paths.describe(grid)} does not match A's {columns} columns")
 
     def read_data(source: str) -> Any:
-        whole = _read_vectors(source, (edges[-1],)) if leads else None
-        return whole if team is None else deal_rows(whole, edges, team)
+        whole = _read_vectors(source, (edges[-1],)) if is_root else None
+        return whole if team is None else scatter_rows(whole, edges, team)
 
     b = read_data(arguments.b)
     arrays.check_array_fits(arguments.output, grid + b.shape[1:])
@@ -62,7 +62,7 @@ def run(arguments: Namespace) -> int:
     with options.speaking_of_options(arguments), _counting_rows_from(edges[team.rank] if team else 0):
         result = st.solve(A, b, comm=team, **keywords)
     seconds = time.perf_counter() - start
-    if leads:
+    if is_root:
         arrays.write_array(arguments.output, result.x.reshape(grid + b.shape[1:]))
     return options.report(arguments, result, seconds)
 

@@ -4,8 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import io, sparse
+from scipy.optimize import lsq_linear
 
 import sparsetik as st
+from tests.reference import tikhonov
 
 
 @pytest.fixture
@@ -16,18 +18,16 @@ def problem(in_scratch_folder, rng):
     return A, b
 
 
-def dense_answer(A, b, lam, gamma=None, weights=1.0, prior=0.0):
-    gamma = np.eye(A.shape[1]) if gamma is None else gamma
-    weighted = A.T * weights
-    prior = np.broadcast_to(prior, A.shape[1])
-    penalty = lam**2 * gamma.T @ gamma
-    return np.linalg.solve(weighted @ A + penalty, weighted @ b + penalty @ prior)
-
-
 def test_a_fixed_lambda(run, problem):
     printed = run("solve A.mtx b.csv --lam 0.5 -o x.csv")
-    np.testing.assert_allclose(np.loadtxt("x.csv"), dense_answer(*problem, 0.5), atol=1e-5)
+    np.testing.assert_allclose(np.loadtxt("x.csv"), tikhonov(*problem, 0.5), atol=1e-5)
     assert "λ         0.5\n" in printed.out
+
+
+@pytest.mark.parametrize("lower", ["-1e-3", "-.001", "-1.E-3"])
+def test_a_negative_bound_in_any_notation(run, problem, lower):
+    run(f"solve A.mtx b.csv --lam 0 --lower {lower} --upper inf -o x.npy")
+    np.testing.assert_allclose(np.load("x.npy"), lsq_linear(*problem, (-1e-3, np.inf), "bvls").x, atol=1e-5)
 
 
 def test_gamma_weights_and_prior_from_one_file(run, problem, rng):
@@ -35,13 +35,13 @@ def test_gamma_weights_and_prior_from_one_file(run, problem, rng):
     io.savemat("p.mat", parts)
     options = " ".join(f"--{name} p.mat:{name}" for name in parts)
     assert run(f"solve A.mtx b.csv --lam 2 {options} --x0 p.mat:prior -q -o x.npy").out == ""
-    np.testing.assert_allclose(np.load("x.npy"), dense_answer(*problem, 2, **parts), atol=1e-5)
+    np.testing.assert_allclose(np.load("x.npy"), tikhonov(*problem, 2, **parts), atol=1e-5)
 
 
 def test_a_gradient_on_a_grid(run, problem):
     gamma = np.vstack([np.diff(np.eye(12).reshape(3, 4, 12), axis=axis).reshape(-1, 12) for axis in (0, 1)])
     run("solve A.mtx b.csv --lam 2 --gamma gradient --shape 3x4 -o x.npy")
-    np.testing.assert_allclose(np.load("x.npy"), dense_answer(*problem, 2, gamma).reshape(3, 4), atol=1e-5)
+    np.testing.assert_allclose(np.load("x.npy"), tikhonov(*problem, 2, gamma).reshape(3, 4), atol=1e-5)
 
 
 def test_each_column_of_b_gets_its_own_lambda(run, problem, rng):
@@ -52,7 +52,7 @@ def test_each_column_of_b_gets_its_own_lambda(run, problem, rng):
     lams = [float(lam) for lam in printed.splitlines()[0][1:].split(",")]
     assert lams[0] < lams[1]
     for column, lam in enumerate(lams):
-        np.testing.assert_allclose(np.load("x.npy")[:, column], dense_answer(A, b[:, column], lam), atol=1e-4)
+        np.testing.assert_allclose(np.load("x.npy")[:, column], tikhonov(A, b[:, column], lam), atol=1e-4)
 
 
 def test_no_convergence_warns_in_one_line_and_keeps_the_iterate(run, problem):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparsetik.cli.files.arrays import read_dense
+from sparsetik.cli.files.arrays import read_dense, write_array
 
 CLEAN = [[1.5, -2, 300], [4, 0.25, 6]]
 
@@ -48,6 +48,7 @@ def test_a_header_in_another_encoding_does_no_harm(read):
 def test_columns_are_picked_by_name(read):
     text = "who,a,b,note\nx,1,2,\ny,3,4,late\nz,5,6,\n"
     np.testing.assert_array_equal(read(text, "b,a"), [[2, 1], [4, 3], [6, 5]])
+    np.testing.assert_array_equal(read("title\na,b,c\n1,2,3\n4,5,6\n", "c,a"), [[3, 1], [6, 4]])
     with pytest.raises(ValueError, match="each of c, but its headings are who, a, b"):
         read(text, "c")
 
@@ -84,3 +85,11 @@ def test_a_column_with_decimal_commas_is_not_taken_for_two(read):
 
 def test_missing_data_can_be_written_as_nan(read):
     np.testing.assert_array_equal(read("b\nNaN\n2\nnan\n"), [[np.nan], [2], [np.nan]])
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 70_001), (70_001,), (23_333, 3)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_table_of_any_length_is_written_in_full_precision(tmp_path, rng, shape, dtype):
+    values = rng.standard_normal(shape, dtype)
+    write_array(tmp_path / "x.tsv", values)
+    np.testing.assert_array_equal(np.loadtxt(tmp_path / "x.tsv", dtype, delimiter="\t", ndmin=len(shape)), values)

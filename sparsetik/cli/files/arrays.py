@@ -10,7 +10,7 @@ from ...storage.atomic import atomic_write
 from .containers import read_hdf5, read_mat, read_npy, read_npz
 from .market import OPENERS, read_market
 from .paths import check_size, describe, reading, split_source, suffix
-from .tables import read_table
+from .tables import read_table, write_table
 
 _TABLES = {".csv": ",", ".tsv": "\t", ".txt": " ", ".dat": " "}
 _CONTAINERS = {".npz": read_npz, ".mat": read_mat, ".h5": read_hdf5, ".hdf5": read_hdf5}
@@ -75,7 +75,7 @@ def _write(file: BinaryIO, kind: str, values: Array) -> None:
 
         mmwrite(file, values.reshape(len(values), -1), symmetry="general")
     elif kind in _TABLES:
-        np.savetxt(file, values.astype(str), fmt="%s", delimiter=_TABLES[kind])
+        write_table(file, values, _TABLES[kind])
     else:
         import h5py
 

@@ -27,13 +27,19 @@ def read_market(path: Path) -> Any:
             header.append(file.readline())
         rows, columns, entries, _, field, _ = mminfo(io.BytesIO(b"".join(header)))
         check_size([max(rows, columns, entries)])
-        body = file.read().translate(_FORTRAN_EXPONENTS)
+        file.seek(0)
+        text = file.read().removeprefix(codecs.BOM_UTF8)
+    start = sum(map(len, header))
     # A value takes two bytes or more, and a dense symmetric matrix stores about half of them.
-    if entries > len(body) + rows:
-        raise ValueError(f"it is cut short: it claims {entries:,} entries, but has only {len(body):,} bytes of them")
+    if entries > (length := len(text) - start) + rows:
+        raise ValueError(f"it is cut short: it claims {entries:,} entries, but has only {length:,} bytes of them")
     # SciPy reads a number up to the first character that it does not expect, and drops the rest.
-    if stray := body.translate(None, _IN_INTEGERS if "integer" in field else _IN_REALS)[:1]:
-        line = len(header) + 1 + body.count(b"\n", 0, body.index(stray))
+    allowed = _IN_INTEGERS if "integer" in field else _IN_REALS
+    others = text.translate(None, allowed)[len(text[:start].translate(None, allowed)) :]
+    if stray := others.translate(None, b"" if "integer" in field else b"dD")[:1]:
+        line = 1 + text.count(b"\n", 0, text.index(stray, start))
         raise ValueError(f"line {line} has {stray.decode('latin-1')!r}, which is no part of a {field} value")
+    if others:
+        text = text[:start] + text[start:].translate(_FORTRAN_EXPONENTS)
     # SciPy 1.17 crashes if the last line ends in a space and not in a line break.
-    return mmread(io.BytesIO(b"".join([*header, body, b"\n"])), spmatrix=False)
+    return mmread(io.BytesIO(text if text.endswith(b"\n") else text + b"\n"), spmatrix=False)

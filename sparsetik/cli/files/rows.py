@@ -9,7 +9,7 @@ import scipy.sparse
 
 from ...backend.mpi import Team
 from ...backend.vectors import Array
-from ...operators.split.shares import even_edges
+from ...operators.split.shares import even_edges, own_slice
 from .arrays import read_matrix
 from .containers import npy_header
 from .paths import describe, reading, split_source, suffix
@@ -18,12 +18,12 @@ from .paths import describe, reading, split_source, suffix
 def read_rows(source: str, team: Team | None) -> tuple[Any, list[int]]:
     """This rank's rows, and where each rank's start and the last end.
 
-    Every rank reads its own from .npy, or from an .npz of compressed rows. Rank 0 reads other files and deals.
+    Every rank reads its own from .npy, or from an .npz of compressed rows. Rank 0 reads other files and scatters.
     """
     path, name = split_source(source)
-    if team is not None and name is None and suffix(path) in _IN_PART:
+    if team is not None and name is None and suffix(path) in _READ_BY_EACH_RANK:
         with reading(path):
-            found = _IN_PART[suffix(path)](path, team)
+            found = _READ_BY_EACH_RANK[suffix(path)](path, team)
         if found is not None:
             return found
     whole, edges = None, []
@@ -36,10 +36,10 @@ def read_rows(source: str, team: Team | None) -> tuple[Any, list[int]]:
         whole = whole.tocsr() if scipy.sparse.issparse(whole) else whole
         edges = _balanced(whole.indptr, team) if scipy.sparse.issparse(whole) else even_edges(len(whole), team.size)
     edges = team.allgather(edges)[0]
-    return deal_rows(whole, edges, team), edges
+    return scatter_rows(whole, edges, team), edges
 
 
-def deal_rows(whole: Any, edges: list[int], team: Team) -> Any:
+def scatter_rows(whole: Any, edges: list[int], team: Team) -> Any:
     """This rank's rows of what rank 0 holds."""
     return team.scatter(whole[start:stop].copy() for start, stop in pairwise(edges))
 
@@ -59,7 +59,7 @@ def _dense_rows(path: Path, team: Team) -> tuple[Array, list[int]] | None:
     if whole.ndim != 2 or not whole.size or not _is_plain(whole):
         return None
     edges = even_edges(len(whole), team.size)
-    return np.array(whole[slice(*edges[team.rank : team.rank + 2])]), edges
+    return np.array(whole[own_slice(edges, team.rank)]), edges
 
 
 def _entries(archive: Any, name: str, start: int, stop: int) -> Array:
@@ -84,4 +84,4 @@ def _sparse_rows(path: Path, team: Team) -> tuple[Any, list[int]] | None:
     return rows, edges
 
 
-_IN_PART = {".npy": _dense_rows, ".npz": _sparse_rows}
+_READ_BY_EACH_RANK = {".npy": _dense_rows, ".npz": _sparse_rows}

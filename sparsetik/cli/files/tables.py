@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ...backend.vectors import Array
 
 Row = tuple[int, list[str]]  # A line's number and its cells.
 
+_WRITTEN_AT_ONCE = 2**16
+_PLAIN_STARTS = frozenset("-0123456789")  # Such a line is spared the slower test below.
 _SPREADSHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A)"
 _HAS_CONTENT = re.compile(rf'[\s"]*{_SPREADSHEET_ERROR}|(?![\s"]*[#%]).*?[^\s,;|"\x1a]')
 # Wider than what parses, so that a mistyped first row is reported and not taken for a header.
@@ -32,7 +35,7 @@ def read_table(path: Path, names: str | None = None, *, vector: bool = False) ->
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("−", "-")
     if "\0" in text:
         raise ValueError("it is not UTF-8 text; save it as CSV in UTF-8")
-    lines = [line if _HAS_CONTENT.match(line) else "" for line in text.split("\n")]
+    lines = [line if line[:1] in _PLAIN_STARTS or _HAS_CONTENT.match(line) else "" for line in text.split("\n")]
     end = next((end for end in range(len(lines), 0, -1) if re.search(r"\d", lines[end - 1])), 0)
     if not end:
         raise ValueError("it holds no numbers")
@@ -42,7 +45,9 @@ def read_table(path: Path, names: str | None = None, *, vector: bool = False) ->
 
     rows = _rows(lines, separator)
     if names is not None:
-        header, columns = _find_header(rows, [name.strip() for name in names.split(",")])
+        (line, header), columns = _find_header(rows, [name.strip() for name in names.split(",")])
+        if line < end and (plain := _plain_numbers(lines[line:], separator, len(header))) is not None:
+            return plain.take(columns, axis=1)
         return _numbers(_within(rows, len(header)), columns, separator)
     header, first = _skip_header(rows, len(last))
     if vector and separator == "," and len(header) != 2:
@@ -51,7 +56,18 @@ def read_table(path: Path, names: str | None = None, *, vector: bool = False) ->
         _check_not_numbered_header(first, last)
     # pandas and R put row labels under an empty heading; a spreadsheet may have an empty margin.
     start = _margin(header) if len(header) == len(last) else min(_margin(first[1]), _margin(last))
+    if (plain := _plain_numbers(lines[first[0] - 1 :], separator, len(last))) is not None:
+        return np.ascontiguousarray(plain[:, start:])
     return _numbers(_as_wide(chain([first], rows), (end, last)), range(start, len(last)), separator)
+
+
+def _plain_numbers(lines: list[str], separator: str, width: int) -> Array | None:
+    """The table, if NumPy can read it. Otherwise it is read cell by cell, which allows more and can name a fault."""
+    try:
+        values = np.loadtxt(lines, delimiter=separator.strip(" ") or None, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return values if values.shape[1] == width else None
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
@@ -96,12 +112,12 @@ def _check_not_decimal_commas(lines: list[str], first: int) -> None:
         )
 
 
-def _find_header(rows: Iterator[Row], wanted: list[str]) -> tuple[list[str], list[int]]:
+def _find_header(rows: Iterator[Row], wanted: list[str]) -> tuple[Row, list[int]]:
     """The row that has the `wanted` headings, and their places in it."""
     headings: list[str] = []
-    for _, cells in rows:
+    for line, cells in rows:
         if all(cells.count(name) == 1 for name in wanted):
-            return cells, [cells.index(name) for name in wanted]
+            return (line, cells), [cells.index(name) for name in wanted]
         if len(cells) > len(headings) and not any(map(_LIKE_NUMBER.fullmatch, cells)):
             headings = cells
     raise ValueError(
@@ -153,3 +169,13 @@ def _numbers(rows: Iterator[Row], columns: Sequence[int], separator: str) -> Arr
             "save the numbers with decimal points and no thousands separators"
         )
     return np.array(values).reshape(-1, len(columns))
+
+
+def write_table(file: BinaryIO, values: Array, separator: str) -> None:
+    """Write a vector or a matrix with the fewest digits that give each value back."""
+    width = values.size // len(values)
+    for block in np.array_split(values, min(len(values), 1 + values.size // _WRITTEN_AT_ONCE)):
+        # Python's own floats print twice as fast as NumPy's, but would give float32 too many digits.
+        cells = map(str, block.ravel().tolist() if block.dtype == np.float64 else block.flat)
+        rows = cells if width == 1 else map(separator.join, zip(*[cells] * width, strict=True))
+        file.write(("\n".join(rows) + "\n").encode())

@@ -92,14 +92,13 @@ def _encode(file: BinaryIO, kind: str, image: Image) -> None:
         write_tiff(file, image)
     elif kind in _JPEG_SUFFIXES:
         PIL.Image.fromarray(image.pixels).save(file, "JPEG", quality=95, subsampling=0, **details)
-    elif image.pixels.dtype == np.uint8 or image.pixels.ndim == 2:
-        PIL.Image.fromarray(image.pixels).save(file, "PNG", compress_level=3, **details)
     else:
-        from imagecodecs import png_encode
+        from imagecodecs import PNG, png_encode
 
-        # Pillow cannot write 16-bit colour, nor imagecodecs a colour profile: take each one's chunks.
+        # On photographs, run lengths after Paeth's filter are both quicker and smaller than zlib's usual search.
+        encoded = memoryview(png_encode(image.pixels, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.PAETH))
+        # imagecodecs writes no colour profile or resolution, so those chunks come from a one-pixel file of Pillow's.
         stub = io.BytesIO()
         PIL.Image.new("RGB", (1, 1)).save(stub, "PNG", **details)
-        described, encoded = stub.getvalue(), bytes(png_encode(image.pixels, level=3))
-        file.write(encoded[:_PNG_HEADER] + described[_PNG_HEADER : described.rindex(b"IDAT") - 4])
-        file.write(encoded[_PNG_HEADER:])
+        chunks = stub.getvalue()[_PNG_HEADER : stub.getvalue().rindex(b"IDAT") - 4]
+        file.writelines([encoded[:_PNG_HEADER], chunks, encoded[_PNG_HEADER:]])

@@ -14,7 +14,7 @@ from .files.paths import check_output, suffix
 from .files.write_images import shown_range
 
 
-def check_picture(path: Path, sources: Iterable[str | None] = ()) -> None:
+def check_comparison(path: Path, sources: Iterable[str | None] = ()) -> None:
     """Refuse, before the work starts, a picture that could not be drawn or saved."""
     check_output(path, (".png", ".jpg", ".jpeg", ".pdf", ".svg"), sources)
     new_figure()
