@@ -6,12 +6,12 @@ from .applications.finished_fit import regularise_fit as regularise_fit
 from .applications.gauss_newton import gauss_newton as gauss_newton
 from .applications.joint import solve_joint as solve_joint
 from .applications.lavrentyev import lavrentyev as lavrentyev
-from .applications.tomography.center import find_center as find_center
-from .applications.tomography.correction import correct as correct
-from .applications.tomography.dead_rays import fill_dead_rays as fill_dead_rays
-from .applications.tomography.fbp import fbp as fbp
+from .applications.tomography.backprojection.fbp import fbp as fbp
+from .applications.tomography.preprocessing.center import find_center as find_center
+from .applications.tomography.preprocessing.correction import correct as correct
+from .applications.tomography.preprocessing.dead_rays import fill_dead_rays as fill_dead_rays
+from .applications.tomography.preprocessing.stripes import suppress_stripes as suppress_stripes
 from .applications.tomography.reconstruction import reconstruct as reconstruct
-from .applications.tomography.stripes import suppress_stripes as suppress_stripes
 from .applications.total.fits import total_least_squares as total_least_squares
 from .applications.total.truncated import truncated_total_least_squares as truncated_total_least_squares
 from .applications.truncation import filter_factors as filter_factors

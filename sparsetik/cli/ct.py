@@ -5,7 +5,6 @@ import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import ExitStack
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import sparsetik as st
@@ -13,8 +12,12 @@ import sparsetik as st
 from . import options
 
 if TYPE_CHECKING:
-    from ..applications.tomography.streaming import Stream
+    from ..applications.tomography.streaming.raw_scan import RawScan
+    from ..applications.tomography.streaming.slabs import SlabReconstruction
+    from ..backend.vectors import Array
     from ..operators.beams import Beam
+    from ..problem.ranks import Ranks
+    from .scans.geometry import Geometry
 
 _TYPICAL_ROW = -1
 
@@ -54,58 +57,39 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from ..applications.tomography.streaming import Stream
-    from ..applications.tomography.strength import trial_rows
+    from ..applications.tomography.streaming.slabs import SlabReconstruction
     from ..problem.ranks import Ranks
-    from .scans import assembly, layouts, volumes
+    from .scans.flat_field import raw_scan
+    from .scans.formats import open_recording
+    from .scans.geometry import Geometry
+    from .scans.write_volume import check_disk_space, write_volume
 
     start, ranks = time.perf_counter(), Ranks(arguments.team)
+
+    def announce(stage: str) -> None:
+        if not arguments.quiet:
+            print(f"[{time.perf_counter() - start:.0f} s] {stage}", file=sys.stderr, flush=True)
+
     _check_output(arguments)
-    if arguments.fbp and arguments.checkpoint:
-        raise ValueError("--fbp has no solve to resume; leave out --checkpoint")
-    keywords = options.solver_keywords(arguments)
+    keywords = _solver_keywords(arguments)
     with ExitStack() as open_files, options.speaking_of_options(arguments):
-        recording = layouts.open_recording(arguments.scan, open_files)
-        radians = assembly.angles(recording, arguments)
-        whole = assembly.raw_scan(recording, arguments, open_files)
-        rows = _chosen_rows(arguments, whole.shape[1])
-        if arguments.center_row is None:
-            arguments.center_row = (whole.shape[1] - 1) / 2
-        beam_for = partial(assembly.make_beam, radians, recording.spacing, arguments, whole.shape[2])
-
-        raw, center = whole.cropped(rows), arguments.center
-        beam = beam_for(rows, center)
-        survey = raw.survey(beam)
-        if center is None:
-            center = ranks.broadcast(raw.find_center(beam, survey))
-            beam = beam_for(rows, center)
-        if arguments.preview is not None:
-            typical = trial_rows(survey, beam).rows
-            row = rows.start + (typical.start + typical.stop) // 2 if arguments.preview < 0 else arguments.preview
-            rows = slice(row, row + 1)
-            raw, beam = whole.cropped(rows), beam_for(rows, center)
-            survey = raw.survey(beam)
-
-        def tell(news: str) -> None:
-            if not arguments.quiet:
-                print(f"[{time.perf_counter() - start:.0f} s] {news}", file=sys.stderr, flush=True)
-
-        volumes.check_room(arguments.output, beam.domain_shape)
-        stream = Stream(raw, beam, survey, None if arguments.fbp else keywords, arguments.memory, tell, ranks)
-        in_millimetres = recording.spacing is not None and arguments.pixel_size is arguments.detector_spacing is None
-        unit = "mm" if in_millimetres else "pixel" if beam.pixel_size == 1 else "unit of length"
+        recording = open_recording(arguments.scan, open_files)
+        geometry, raw = Geometry(recording, arguments), raw_scan(recording, arguments, open_files)
+        rows, center, survey = _locate(raw, geometry, arguments, ranks)
+        beam = geometry.beam(rows, center)
+        check_disk_space(arguments.output, beam.domain_shape)
+        job = SlabReconstruction(raw.cropped(rows), beam, survey, keywords, arguments.memory, announce, ranks)
         is_slice = arguments.preview is not None or recording.projections.one_sinogram
         shape = beam.domain_shape[1:] if is_slice else beam.domain_shape
-        record = _record(arguments, beam, rows, stream, unit)
-        volumes.write_volume(arguments.output, stream.slices(), shape, record, ranks)
-        result, dead = stream.summary()
+        write_volume(arguments.output, job.slices(), shape, _record(arguments, beam, rows, job, geometry.unit), ranks)
+        result, dead = job.summary()
 
-    remark = f"{' × '.join(map(str, shape))}, attenuation per {unit}"
+    remark = f"{' × '.join(map(str, shape))}, attenuation per {geometry.unit}"
     if not arguments.quiet:
         print(f"centre    {center:.2f} ({'found' if arguments.center is None else 'given'})")
-        print(f"rows      {rows.start} to {rows.stop - 1}, in {stream.slabs} slab{'s' * (stream.slabs > 1)}")
-        print(f"dead rays {dead:,} of {beam.shape[0]:,}, left out")
-        print(f"outside   {'more of the sample, estimated' if stream.outside == 'sample' else 'air'}")
+        print(f"rows      {rows.start} to {rows.stop - 1}, in {job.slab_count} slab{'s' * (job.slab_count > 1)}")
+        print(f"dead rays {dead:,} of {beam.shape[0]:,}, {'interpolated' if result is None else 'left out'}")
+        print(f"outside   {'more of the sample, estimated' if job.outside == 'sample' else 'air'}")
     if result is not None:
         return options.report(arguments, result, time.perf_counter() - start, remark)
     if not arguments.quiet:
@@ -113,14 +97,48 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
+def _solver_keywords(arguments: Namespace) -> dict[str, Any] | None:
+    """The keywords for `reconstruct`, or None under --fbp."""
+    keywords = options.solver_keywords(arguments)
+    if not arguments.fbp:
+        return keywords
+    solver = ArgumentParser()
+    options.add_solver_options(solver)
+    for name, default in vars(solver.parse_args([])).items():
+        if name not in ("threads", "quiet") and getattr(arguments, name) != default:
+            option = "--nonnegative or --lower" if name == "lower" else f"--{name.replace('_', '-')}"
+            raise ValueError(f"--fbp runs no solver, so {option} has no use; leave out one of them")
+    return None
+
+
+def _locate(
+    whole: "RawScan", geometry: "Geometry", arguments: Namespace, ranks: "Ranks"
+) -> tuple[slice, float, "Array"]:
+    """The rows to reconstruct, the axis's column, and a `RawScan.survey` of those rows."""
+    from ..applications.tomography.lambda_choice import typical_rows
+
+    rows, center = _chosen_rows(arguments, whole.shape[1]), arguments.center
+    raw, beam = whole.cropped(rows), geometry.beam(rows, center)
+    survey = raw.survey(beam)
+    if center is None:
+        center = ranks.broadcast(raw.find_center(beam, survey))
+    if (row := arguments.preview) is None:
+        return rows, center, survey
+    if row == _TYPICAL_ROW:
+        typical = typical_rows(survey, beam).rows
+        row = rows.start + (typical.start + typical.stop) // 2
+    rows = slice(row, row + 1)
+    return rows, center, whole.cropped(rows).survey(beam)
+
+
 def _check_output(arguments: Namespace) -> None:
     from .files import paths
-    from .scans import volumes
+    from .scans.write_volume import WRITABLE, record_beside
 
     sources = [arguments.scan, arguments.flat, arguments.dark, arguments.degrees, arguments.radians]
-    paths.check_output(arguments.output, volumes.WRITABLE + (".png",) * (arguments.preview is not None), sources)
+    paths.check_output(arguments.output, WRITABLE + (".png",) * (arguments.preview is not None), sources)
     if paths.suffix(arguments.output) == ".npy":
-        paths.check_output(volumes.record_beside(arguments.output), [".json"], sources)
+        paths.check_output(record_beside(arguments.output), [".json"], sources)
 
 
 def _chosen_rows(arguments: Namespace, count: int) -> slice:
@@ -133,7 +151,7 @@ def _chosen_rows(arguments: Namespace, count: int) -> slice:
     return slice(first, last)
 
 
-def _record(arguments: Namespace, beam: "Beam", rows: slice, stream: "Stream", unit: str) -> dict[str, Any]:
+def _record(arguments: Namespace, beam: "Beam", rows: slice, job: "SlabReconstruction", unit: str) -> dict[str, Any]:
     """What it takes to make the volume again."""
     import numpy as np
 
@@ -142,8 +160,8 @@ def _record(arguments: Namespace, beam: "Beam", rows: slice, stream: "Stream", u
         "software": f"sparsetik {st.__version__}",
         "scan": arguments.scan.encode(errors="replace").decode(),
         "rows": [rows.start, rows.stop],
-        "lam": stream.lam,
-        **stream.objective,
+        "lam": job.plan.lam,
+        **job.objective,
         "stripes_suppressed": not arguments.keep_stripes,
         "beam": type(beam).__name__,
         **{name: np.asarray(value).tolist() for name, value in settings.items()},

@@ -3,7 +3,8 @@ import pytest
 import scipy.io
 from scipy.ndimage import maximum_filter, minimum_filter
 
-from sparsetik.applications.tomography.fbp import WINDOWS, fbp
+from sparsetik.applications.tomography.backprojection.fbp import fbp
+from sparsetik.applications.tomography.backprojection.ramp_filter import WINDOWS
 from sparsetik.operators.beams import ConeBeam, FanBeam, ParallelBeam
 from tests.tomography.phantoms import balls, error, evenly, fan, gaussian, grid, parallel
 

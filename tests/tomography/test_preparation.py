@@ -2,11 +2,11 @@ import h5py
 import numpy as np
 import pytest
 
-from sparsetik.applications.tomography.center import find_center
-from sparsetik.applications.tomography.correction import correct
-from sparsetik.applications.tomography.dead_rays import fill_dead_rays
-from sparsetik.applications.tomography.fbp import fbp
-from sparsetik.applications.tomography.stripes import suppress_stripes
+from sparsetik.applications.tomography.backprojection.fbp import fbp
+from sparsetik.applications.tomography.preprocessing.center import find_center
+from sparsetik.applications.tomography.preprocessing.correction import correct
+from sparsetik.applications.tomography.preprocessing.dead_rays import fill_dead_rays
+from sparsetik.applications.tomography.preprocessing.stripes import suppress_stripes
 from sparsetik.operators.beams import ConeBeam, ParallelBeam
 from tests.tomography.phantoms import BALLS, balls, error, evenly, fan, parallel
 

@@ -6,7 +6,8 @@ import scipy.io
 
 import sparsetik as st
 from sparsetik.applications.tomography import memory
-from sparsetik.applications.tomography.overhang import judged
+from sparsetik.applications.tomography.scan import Scan
+from sparsetik.applications.tomography.truncation.detection import detect_outside
 from tests.tomography.phantoms import BALLS, balls, error, evenly, fan, gaussian, grid, parallel, stack_of_balls
 
 ORBIT = {"source_distance": 60, "detector_distance": 30, "detector_spacing": 1.5}
@@ -174,7 +175,7 @@ def test_a_sample_that_only_fills_the_grid_is_left_to_the_objective(side, rng):
     ):
         ramp = np.linspace(1, 2, beam.shape[1])
         for x in np.ones_like(ramp), ramp, rng.random(ramp.size), rng.normal(size=ramp.size):
-            assert judged((beam @ x).reshape(beam.range_shape), beam) != "sample"
+            assert detect_outside(Scan(beam, (beam @ x).reshape(beam.range_shape))) != "sample"
 
 
 def test_air_beyond_the_detector_clears_the_corners(rng):

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...operators.beams import Beam, ConeBeam
-from ...operators.beams.lanes import padded
+from ...operators.beams.kernels.simd import padded
 
 # Volumes and scans held at once beside the inputs: at a given λ, in a search for it, under bounds, under ℓ1.
 _HELD = {"solve": (7.0, 3.3), "search": (20.0, 6.3), "bounded": (13.0, 5.3), "nonsmooth": (26.0, 7.3)}
 # Below this it is not worth asking the system.
-_TRIFLE = 2**26
+_ALWAYS_FITS = 2**26
 
 
 def _sizes(beam: Beam, dtype: DTypeLike) -> tuple[int, int, int]:
@@ -29,9 +29,13 @@ def kind_of_solve(penalty: object, bounds: object, searching: bool) -> str:
     return "search" if searching else "solve" if bounds is None else "bounded"
 
 
-def solve_bytes(beam: Beam, dtype: DTypeLike, kind: str, *, weighted: bool) -> int:
-    """The most that a solve holds beside its inputs."""
+def solve_bytes(beam: Beam, dtype: DTypeLike, kind: str, *, weighted: bool, with_inputs: bool = False) -> int:
+    """The most that a solve holds beside its sinogram and weights, or with them if it may overwrite them."""
     (volumes, scans), (volume, scan, scratch) = _HELD[kind], _sizes(beam, dtype)
+    if with_inputs and kind == "solve":  # They then serve as its own copies, and the start as x.
+        volumes -= 1
+    elif with_inputs:
+        scans += 1 + weighted
     # The scratch and one of the volumes are never needed together.
     return int(volumes * volume + max(scratch - volume / 2, 0) + (scans + weighted) * scan)
 
@@ -63,7 +67,7 @@ def used_bytes() -> int:
     return psutil.Process().memory_info().rss
 
 
-def in_words(size: float) -> str:
+def format_bytes(size: float) -> str:
     """A number of bytes in MB, GB or TB, rounded up."""
     power = min(max(int(math.log10(max(size, 1)) // 3), 2), 4)
     digits = 0 if power == 2 else 1
@@ -72,5 +76,5 @@ def in_words(size: float) -> str:
 
 def check_fits(job: str, needed: int, advice: str = "") -> None:
     """Refuse a job that would exhaust the memory."""
-    if needed > _TRIFLE and needed > (free := free_bytes()):
-        raise MemoryError(f"{job} needs {in_words(needed)}, but only {in_words(free)} is free{advice}")
+    if needed > _ALWAYS_FITS and needed > (free := free_bytes()):
+        raise MemoryError(f"{job} needs {format_bytes(needed)}, but only {format_bytes(free)} is free{advice}")

@@ -6,27 +6,28 @@ from typing import Any
 import numpy as np
 
 from ...backend.vectors import Array, working_dtype
-from ...operators.base import check_choice, check_finite
+from ...operators.base import Operator, check_choice, check_finite
 from ...operators.beams import Beam
 from ...operators.split.shares import even_edges
 from ...problem import inputs
+from ...problem.fingerprints import checksum
 from ...problem.inputs import Request
 from ...problem.problem import Problem, summarise
 from ...problem.ranks import Ranks
 from ...problem.result import Outcome, Result, Status, worst
-from ...problem.resuming import checksum
 from ...rules.catalogue import RULES, Rule
-from .dead_rays import bridged
-from .fbp import fbp
-from .memory import check_fits, kind_of_solve, solve_bytes
-from .outside import OUTSIDES, completed, misses_corners, widened
-from .overhang import judged
-from .scans import Scan, noise_level, shaped_scan, some_views
-from .strength import TRIAL_ROWS, allowing_for_aliasing, error_level, trial_rows
+from . import memory
+from .backprojection.fbp import fbp
+from .lambda_choice import TRIAL_ROWS, TRIAL_RTOL, equivalent_noise, rule_for_scan, typical_rows
+from .preprocessing.dead_rays import filled_sinogram
+from .scan import Scan, noise_level, shaped_scan, spread_views
+from .truncation.completion import OUTSIDES, complete_scan, widened_beam
+from .truncation.detection import detect_outside
 
-#: The tolerance of a solve that is wanted only for its λ.
-TRIAL_RTOL = 3e-2
-_PRIORS = ("gamma", "prior_covariance", "prior_precision")
+_DEFAULT_RTOL = 1e-3
+# The keywords that go to `Problem`. Each of the first kind replaces the gradient.
+_PENALTY_KEYWORDS = ("gamma", "prior_covariance", "prior_precision")
+_PROBLEM_KEYWORDS = (*_PENALTY_KEYWORDS, "check_adjoint", "seed", "comm")
 
 
 def reconstruct(
@@ -89,80 +90,127 @@ def reconstruct(
     >>> print(reconstruct(beam @ square.ravel(), beam).x[24:40, 24:40].mean().round(2))
     0.5
     """
-    settings = {"gamma": gamma, "check_adjoint": check_adjoint, "seed": seed, "comm": comm}
+    options |= {"gamma": gamma, "prior": prior, "x0": x0, "rtol": rtol, "check_adjoint": check_adjoint, "seed": seed}
     with Ranks(comm).collective():
-        outcome = _reconstruct(sinogram, beam, lam, outside, weights, prior, x0, rtol, settings, options)
+        values = shaped_scan("the sinogram", sinogram, beam)
+        check_choice("outside", outside, OUTSIDES)
+        dtype, masked = working_dtype(values.dtype), np.ma.getmask(sinogram)
+        job = Reconstruction(beam, dtype, lam, comm=comm, **options)
+        job.check_memory("ignore", weighted=weights is not None or masked.any())
+        scan = _checked_scan(beam, np.ascontiguousarray(values, dtype), masked, weights)
+        outside = detect_outside(scan) if outside == "auto" else outside
+        job.check_memory(outside, weighted=scan.weights is not None)
+        outcome = job.solve(scan, outside)
+    return _as_result(outcome)
+
+
+def _as_result(outcome: Outcome) -> Result:
+    """What the user gets, with a warning if the solve fell short."""
     return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
 
 
-def _reconstruct(
-    sinogram: Any,
-    beam: Beam,
-    lam: float | str,
-    outside: str,
-    weights: Any,
-    prior: Any,
-    x0: Any,
-    rtol: float | None,
-    settings: dict[str, Any],
-    options: dict[str, Any],
-) -> Outcome:
-    values = shaped_scan("the sinogram", sinogram, beam)
-    check_choice("outside", outside, OUTSIDES)
-    dtype = working_dtype(values.dtype)
-    settings |= {name: options.pop(name, None) for name in _PRIORS[1:]}
-    request = inputs.checked_request(lam, dtype, beam.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
-    in_part = _has_gradient(settings) and _is_chosen_in_part(request, beam, prior)
-    _check_memory(beam, dtype, request, in_part, weighted=weights is not None)
-    scan = _checked(Scan(beam, np.ascontiguousarray(values, dtype)), np.ma.getmask(sinogram), weights)
-    prior, x0 = (_on_grid(name, given, beam, dtype) for name, given in (("prior", prior), ("x0", x0)))
-    if outside == "auto":
-        outside = judged(bridged(scan), beam)
-    if outside != "ignore":
-        _check_memory(widened(beam, outside)[0], dtype, request, in_part, weighted=weights is not None, copied=True)
+class Reconstruction:
+    """The checked keywords of `reconstruct`, but for the weights and `outside`, and the solves that use them."""
 
-    trial = _try_rows(scan, outside, request, prior, settings) if in_part else None
-    if trial is not None:
-        request = replace(request, lam=trial.lam, noise=None)
-    if outside == "ignore" and request.penalty == "l2" and request.bounds is None and misses_corners(beam):
-        # The iteration meets the error in the corners late, and until then its estimate is too low.
-        request.rtol = max(request.rtol / 5, min(request.rtol, 1e-4))
-    outcome = _solve(scan, outside, request, prior, x0, settings)
-    if trial is not None:
+    def __init__(self, beam: Beam, dtype: np.dtype, lam: float | str = "auto", **keywords: Any) -> None:
+        self._beam, self._dtype = beam, dtype
+        self._prior, self._x0 = (_on_grid(name, keywords.pop(name, None), beam, dtype) for name in ("prior", "x0"))
+        self._for_problem = {name: keywords.pop(name) for name in _PROBLEM_KEYWORDS if name in keywords}
+        self._ranks = Ranks(self._for_problem.get("comm"))
+        self._has_gradient = all(self._for_problem.get(name) is None for name in _PENALTY_KEYWORDS)
+        if keywords.get("rtol") is None:
+            keywords["rtol"] = _DEFAULT_RTOL
+        self._request = inputs.checked_request(lam, dtype, beam.shape[1], **keywords)
+
+    @property
+    def _tries_few_rows(self) -> bool:
+        """Whether λ is open, and the problem is the same in every slice, so that a few can stand for all."""
+        request, shape = self._request, self._beam.range_shape
+        return (
+            isinstance(request.lam, Rule)
+            and len(shape) == 3
+            and shape[1] >= 2 * TRIAL_ROWS
+            and self._has_gradient
+            and isinstance(request.penalty, str)
+            and all(np.ndim(value) == 0 for value in (self._prior, *(request.bounds or ())))
+        )
+
+    def check_memory(self, outside: str, *, weighted: bool) -> None:
+        """Refuse a job that cannot fit beside the caller's arrays."""
+        request, beam = self._request, widened_beam(self._beam, outside)[0]
+        searching = isinstance(request.lam, Rule) and not self._tries_few_rows
+        kind = memory.kind_of_solve(request.penalty, request.bounds, searching)
+        needed = memory.solve_bytes(beam, self._dtype, kind, weighted=weighted, with_inputs=outside != "ignore")
+        advice = "; use a coarser grid or fewer slices (the ct command takes a parallel-beam scan in slabs)"
+        memory.check_fits("this reconstruction", needed, advice)
+
+    def solve(self, scan: Scan, outside: str) -> Outcome:
+        """Choose λ if it is open, and solve. The scan is left as it is."""
+        if not self._tries_few_rows:
+            return self._solve(scan, outside, self._request, self._x0)
+        trial = self._try_few_rows(scan, outside)
+        outcome = self._solve(scan, outside, replace(self._request, lam=trial.lam, noise=None), self._x0)
         status = worst([outcome.status, trial.status if trial.status.converged else Status.UNRESOLVED])
-        outcome = outcome._replace(status=status, noise=trial.noise, diagnostics=trial.diagnostics)
-    return outcome
+        return outcome._replace(status=status, noise=trial.noise, diagnostics=trial.diagnostics)
+
+    def solve_in_place(self, scan: Scan) -> Result:
+        """Solve at a given λ for a finite scan as it is, whose arrays may be overwritten to save memory."""
+        with self._ranks.collective():
+            outcome = self._solve(scan, "ignore", self._request, self._x0, overwrite=True)
+        return _as_result(outcome)
+
+    def _try_few_rows(self, scan: Scan, outside: str) -> Outcome:
+        """The rule's outcome on a few rows, with the λ for the whole scan and no x."""
+        beam, rows, factor = typical_rows(filled_sinogram(scan, spread_views(scan.beam, 16)), scan.beam)
+        weights = None if scan.weights is None else np.ascontiguousarray(scan.weights[:, rows])
+        few = Scan(beam, np.ascontiguousarray(scan.sinogram[:, rows]), weights)
+        request = replace(self._request, rtol=TRIAL_RTOL, callback=None, checkpoint=None)
+        if isinstance(request.preconditioner, Operator):  # It is for the whole volume.
+            request.preconditioner = "auto"
+        outcome = self._solve(few, outside, request, None)
+        return outcome._replace(x=np.empty(0), lam=outcome.lam * factor)
+
+    def _solve(self, scan: Scan, outside: str, request: Request, x0: Array | None, overwrite: bool = False) -> Outcome:
+        complete = complete_scan(scan, outside)
+        start = fbp(filled_sinogram(complete), complete.beam, window="hann") if x0 is None else x0
+        beam, sinogram, weights = _own_views(complete, self._ranks)
+        # In CT the best λ is never far below the balanced one, where each trial would take many steps.
+        request = replace(request, first_trials=(2, 1), trial_rtols=(1e-2, 5e-2))
+        request.present = lambda x: x.reshape(beam.domain_shape)
+        operator: Operator = beam
+        kind = memory.kind_of_solve(request.penalty, request.bounds, isinstance(request.lam, Rule))
+        if kind == "solve" and (overwrite or complete is not scan):
+            # A checkpoint that turns out stale starts the solve again, from the same arrays.
+            request.overwrite = x0 is None and request.checkpoint is None
+            if weights is not None:
+                sinogram *= np.sqrt(weights, out=weights)
+                operator, weights = beam.with_scaled_rows(weights.ravel()), None
+        problem = Problem.on_grid(operator, weights=weights, **self._for_problem)
+        if request.lam is RULES["auto"] and request.penalty in ("l2", "tv") and self._has_gradient:
+            request = _adapt_default_rule(request, scan, outside, problem.system().lam_unit)
+        return problem.solve_each(sinogram, request, self._prior, start)[0]
 
 
-def _has_gradient(settings: dict[str, Any]) -> bool:
-    return all(settings[name] is None for name in _PRIORS)
+def _adapt_default_rule(request: Request, scan: Scan, outside: str, lam_unit: float) -> Request:
+    """The request with a rule and a noise level that allow for detail finer than a pixel."""
+    noise = request.noise
+    if request.penalty == "tv":
+        noise = noise or equivalent_noise(scan)
+    elif outside == "sample":
+        # Fine detail outside the grid is left in the data, and would be taken for noise.
+        noise = noise or noise_level(filled_sinogram(scan), scan.weights)
+    return replace(request, lam=rule_for_scan(scan, lam_unit, has_sample=outside == "sample"), noise=noise or None)
 
 
-def _is_chosen_in_part(request: Request, beam: Beam, prior: Any) -> bool:
-    """Whether λ is open, and the problem is the same in every slice, so that a few can stand for all."""
-    uniform = all(np.ndim(value) == 0 for value in (prior, *(request.bounds or ())))
-    thick = len(beam.range_shape) == 3 and beam.range_shape[1] >= 2 * TRIAL_ROWS
-    return isinstance(request.lam, Rule) and isinstance(request.penalty, str) and uniform and thick
-
-
-def _check_memory(
-    beam: Beam, dtype: np.dtype, request: Request, in_part: bool, *, weighted: bool, copied: bool = False
-) -> None:
-    searching = isinstance(request.lam, Rule) and not in_part
-    kind = kind_of_solve(request.penalty, request.bounds, searching)
-    copies = copied * (1 + weighted) * dtype.itemsize * beam.shape[0]
-    advice = "; use a coarser grid or fewer slices (the ct command takes a parallel-beam scan in slabs)"
-    check_fits("this reconstruction", solve_bytes(beam, dtype, kind, weighted=weighted) + copies, advice)
-
-
-def _checked(scan: Scan, mask: Any, weights: Any) -> Scan:
+def _checked_scan(beam: Beam, sinogram: Array, masked: Any, weights: Any) -> Scan:
     """The scan with its weights, which are 0 where it is masked."""
-    beam, sinogram, _ = scan
     columns = inputs.checked_weights(weights, beam.range_shape)
     if columns is not None:
         weights = shaped_scan("the weights", np.ascontiguousarray(columns.squeeze(), sinogram.dtype), beam)
-    if mask.any():
-        weights = np.where(mask.reshape(sinogram.shape), sinogram.dtype.type(0), 1 if weights is None else weights)
+    if masked.any():
+        weights = np.where(masked.reshape(sinogram.shape), sinogram.dtype.type(0), 1 if weights is None else weights)
+    if weights is not None and not weights.any():
+        raise ValueError("no data are left: every ray is masked or has weight 0")
     if not np.isfinite(sinogram).all():
         counted = sinogram if weights is None else np.where(weights == 0, 0, sinogram)
         check_finite("sinogram", counted, "; to leave a ray out, give it weight 0 or mask it")
@@ -175,18 +223,9 @@ def _on_grid(name: str, values: Any, beam: Beam, dtype: np.dtype) -> Array | Non
     array = inputs.numeric(name, values)
     if array.shape not in ((), beam.domain_shape, beam.shape[1:]):
         raise ValueError(f"{name} has shape {array.shape}, but the beam's grid is {beam.domain_shape}")
-    return array.astype(dtype, casting="same_kind", copy=False)
-
-
-def _try_rows(scan: Scan, outside: str, request: Request, prior: Array | None, settings: dict[str, Any]) -> Outcome:
-    """The rule's outcome on a few rows, with the λ for the whole scan and no x."""
-    beam, rows, factor = trial_rows(bridged(scan, some_views(scan.beam, 16)), scan.beam)
-    weights = None if scan.weights is None else np.ascontiguousarray(scan.weights[:, rows])
-    few = Scan(beam, np.ascontiguousarray(scan.sinogram[:, rows]), weights)
-    outcome = _solve(
-        few, outside, replace(request, rtol=TRIAL_RTOL, callback=None, checkpoint=None), prior, None, settings
-    )
-    return outcome._replace(x=np.empty(0), lam=outcome.lam * factor)
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} must be real, as the sinogram is, not {array.dtype}")
+    return array.astype(dtype, copy=False)
 
 
 def _own_views(scan: Scan, ranks: Ranks) -> Scan:
@@ -199,23 +238,3 @@ def _own_views(scan: Scan, ranks: Ranks) -> Scan:
         raise ValueError(f"{team.size} ranks cannot share {len(sinogram)} views; use fewer ranks")
     views = slice(*even_edges(len(sinogram), team.size)[team.rank : team.rank + 2])
     return Scan(beam.replace(views=views), sinogram[views], None if weights is None else weights[views])
-
-
-def _solve(
-    scan: Scan, outside: str, request: Request, prior: Array | None, x0: Array | None, settings: dict[str, Any]
-) -> Outcome:
-    whole = completed(scan, outside)
-    beam, sinogram, weights = _own_views(whole, Ranks(settings["comm"]))
-    problem = Problem.on_grid(beam, weights=weights, **settings)
-    # In CT the best λ is never far below the balanced one, where each trial would take many steps.
-    request = replace(request, present=lambda x: x.reshape(beam.domain_shape), first_trials=(2, 1))
-    request.trial_rtols = 1e-2, 5e-2
-    if request.lam is RULES["auto"] and request.penalty in ("l2", "tv") and _has_gradient(settings):
-        request.lam = allowing_for_aliasing(scan, problem.system().lam_unit, has_sample=outside == "sample")
-        if request.penalty == "tv":
-            request.noise = request.noise or error_level(scan) or None
-        elif outside == "sample":
-            # Fine detail outside the grid is left in the data, and would be taken for noise.
-            request.noise = request.noise or noise_level(bridged(scan), scan.weights) or None
-    start = fbp(bridged(whole), whole.beam, window="hann") if x0 is None else x0
-    return problem.solve_each(sinogram, request, prior, start)[0]

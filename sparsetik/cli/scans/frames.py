@@ -30,8 +30,8 @@ class Frames:
     frame: tuple[int, int]
     #: Whether the file holds one sinogram, (angle, column).
     one_sinogram: bool = False
-    #: Whether a part of a frame can be read without holding the rest.
-    piecemeal: bool = False
+    #: Whether some rows of a frame can be read without holding the rest.
+    reads_rows_alone: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -43,7 +43,7 @@ class Frames:
     def read(self, views: Array, rows: slice) -> Array:
         """These frames' rows, in float32."""
         out = np.empty((len(views), rows.stop - rows.start, self.frame[1]), np.float32)
-        held = (out.shape[1] if self.piecemeal else self.frame[0]) * self.frame[1]
+        held = (out.shape[1] if self.reads_rows_alone else self.frame[0]) * self.frame[1]
         numbers, most = self.numbers[views], max(1, _VALUES_AT_ONCE // held)
         starts = np.flatnonzero((np.diff(numbers, prepend=-2) != 1) | (np.arange(len(views)) % most == 0))
         with reading(self.path):
@@ -73,8 +73,8 @@ def array_frames(path: Path, opened: Callable[[], Any], *, by_sinogram: bool = F
     }
     count, rows = {1: (1, 1), 2: (shape[0], 1), 3: shape[1::-1] if by_sinogram else shape[:2]}[len(shape)]
     check_size((count,))
-    piecemeal = not isinstance(opened(), np.memmap)
-    return Frames(path, fetches[len(shape)], np.arange(count), (rows, shape[-1]), len(shape) < 3, piecemeal)
+    reads_rows_alone = not isinstance(opened(), np.memmap)
+    return Frames(path, fetches[len(shape)], np.arange(count), (rows, shape[-1]), len(shape) < 3, reads_rows_alone)
 
 
 def _paged_frames(path: Path, pages: list[Callable[[], Array]], names: list[str]) -> Frames:

@@ -1,21 +1,25 @@
-"""Parallel and fan beam, and what all beams have in common."""
+"""What all beams have in common."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array, dot
-from ..base import InPlaceOperator, Operator, checked_shape
+from ..base import InPlaceOperator, Operator, Shape, checked_shape
 from ..transforms import Transform
-from .geometry import Trusted, checked_angles, checked_length, checked_number
-from .planar import backproject_slice, for_each_slice, project_slice
-from .rays import Fan, bundles_by_turn
-from .stacked import GROUP, backproject_group, project_group
-from .symbol import plane_symbol
+from .angles import AngularCoverage, TrustedRadians
+from .checks import checked_length, checked_real
+from .kernels.rays import Fan, bundles_by_turn
+from .kernels.single_slice import backproject_slice, for_each_slice, project_slice
+from .kernels.slice_group import GROUP, backproject_group, project_group
+from .symbol import lowest_unseen_frequency, plane_symbol
 from .weighted import WeightedBeam
+
+# A group takes its full time however few slices it holds. It pays for this many alone, or after whole groups.
+_FEWEST_IN_ONLY_GROUP, _FEWEST_IN_LAST_GROUP = 13, 8
 
 
 class Beam(InPlaceOperator):
@@ -54,18 +58,42 @@ class Beam(InPlaceOperator):
         (self.detectors,) = checked_shape(detectors, "detectors")
         super().__init__(shape, (len(radians), *shape[:-2], self.detectors))
         self.radians = radians
-        self.center = (self.detectors - 1) / 2 if center is None else checked_number("center", center)
+        self.center = (self.detectors - 1) / 2 if center is None else checked_real("center", center)
         self.pixel_size = checked_length("pixel_size", pixel_size)
         self.detector_spacing = checked_length("detector_spacing", detector_spacing)
         pitch = self.detector_spacing / self.magnification / self.pixel_size
         self.fan = Fan(self.center, pitch, self.pixel_size / self.source_distance)
         self._check_rays()
         self._turns = bundles_by_turn(radians, self.detectors, self.fan)
+        self._plane_symbols: dict[str, Array] = {}
 
     @property
     def radius(self) -> float:
         """How many pixels from the axis the interpolated image reaches."""
         return math.hypot(self.domain_shape[-2] + 1, self.domain_shape[-1] + 1) / 2
+
+    @property
+    def shadow(self) -> float:
+        """How many columns from the axis's the grid's shadow reaches."""
+        return self.radius / math.sqrt(1 - (self.radius * self.fan.divergence) ** 2) / self.fan.pitch
+
+    @cached_property
+    def open_ends(self) -> tuple[bool, bool]:
+        """Whether the lines beyond the first and the last column go unmeasured.
+
+        In a whole turn, those beyond the end that is nearer to the axis are measured from the other side.
+        """
+        excess = 2 * self.fan.center - (self.range_shape[-1] - 1)
+        if abs(excess) < 2 or not AngularCoverage(self.radians).is_complete:
+            return True, True
+        return excess > 0, excess < 0
+
+    @property
+    def field_of_view(self) -> float:
+        """The radius, in pixels, within which the detector misses no line."""
+        ends = self.fan.center + 0.5, self.range_shape[-1] - 0.5 - self.fan.center
+        offset = max(min(ends) if all(self.open_ends) else max(ends), 0) * self.fan.pitch
+        return offset / math.hypot(1, offset * self.fan.divergence)
 
     def _check_rays(self) -> None:
         radius = self.radius
@@ -103,7 +131,7 @@ class Beam(InPlaceOperator):
         The detector stays as it is, so a coarser grid needs only `shape` and `pixel_size`.
         """
         if "degrees" not in changes and "radians" not in changes:
-            changes["radians"] = Trusted(np.atleast_1d(self.radians[views]))
+            changes["radians"] = TrustedRadians(np.atleast_1d(self.radians[views]))
         return type(self)(**(self.settings | changes))
 
     def slab(self, start: int, stop: int) -> tuple[Self, slice]:
@@ -116,12 +144,12 @@ class Beam(InPlaceOperator):
             raise ValueError(f"a grid of shape {self.domain_shape} has no slices {start} to {stop}")
 
     def apply(self, x: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
-        return self._by_parts(self._project, out, x, scale, keep)
+        return self._in_reals(self._project, out, x, scale, keep)
 
     def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
-        return self._by_parts(self._backproject, out, y, scale, keep)
+        return self._in_reals(self._backproject, out, y, scale, keep)
 
-    def _by_parts(self, product: Callable[..., None], out: Array, x: Array, scale: float, keep: float) -> float:
+    def _in_reals(self, product: Callable[..., None], out: Array, x: Array, scale: float, keep: float) -> float:
         """The kernels are real, so complex vectors take two products."""
         factors = float(scale) * self.pixel_size, float(keep)
         x = np.ascontiguousarray(x, out.dtype)
@@ -150,9 +178,9 @@ class Beam(InPlaceOperator):
     def _by_slices(
         self, of_group: Callable[..., None], of_slice: Callable[..., None], out: Array, x: Array, *factors: float
     ) -> None:
-        # A group takes its full time and memory however few slices it holds.
         left_over = len(out) % GROUP
-        grouped = len(out) if left_over >= (8 if len(out) > GROUP else 13) else len(out) - left_over
+        fewest = _FEWEST_IN_LAST_GROUP if len(out) > GROUP else _FEWEST_IN_ONLY_GROUP
+        grouped = len(out) if left_over >= fewest else len(out) - left_over
         for start in range(0, grouped, GROUP):
             of_group(out[start : start + GROUP], x[start : start + GROUP], self._turns, self.fan, *factors)
 
@@ -169,8 +197,20 @@ class Beam(InPlaceOperator):
         """Roughly the eigenvalues of AᵀA, which fall as one over the in-plane frequency."""
         if transform.shape != self.domain_shape:
             return None
-        plane = plane_symbol(transform, self.radians, self.fan) * self._symbol_scale()
+        if transform.kind not in self._plane_symbols:  # A search for λ asks once for each trial.
+            self._plane_symbols[transform.kind] = plane_symbol(transform, self.radians, self.fan)
+        plane = np.multiply(self._plane_symbols[transform.kind], self._symbol_scale(), dtype=float)
         return plane[None] if len(self.domain_shape) == 3 else plane
+
+    def unseen_waves(self) -> list[Shape]:
+        """The longest wave, if any, that fits between the views or into a corner that the detector misses."""
+        plane = self.domain_shape[-2:]
+        frequency = lowest_unseen_frequency(plane, self.radians, self.field_of_view)
+        if frequency * max(plane) / math.pi > max(plane) - 1:
+            return []
+        wave = [0] * len(self.domain_shape)
+        wave[-2 if plane[0] > plane[1] else -1] = math.ceil(frequency * max(plane) / math.pi)
+        return [tuple(wave)]
 
     def magnitude(self) -> float:
         """The norm of the column of a pixel that every view sees. Each adds 3/4 to its square, on average."""
@@ -185,83 +225,3 @@ class Beam(InPlaceOperator):
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
         return f"<{type(self).__name__} of {len(self.radians)} views: {settings}>"
-
-
-class ParallelBeam(Beam):
-    """Parallel-beam projection of one slice, or of a stack of them.
-
-    The view at angle θ measures line integrals at t = x cos θ + y sin θ, with y up and row 0 at the top.
-
-    Parameters
-    ----------
-    shape : tuple of int
-        The grid, (y, x) or (slices, y, x), centred on the rotation axis. The scan is then
-        (angle, column) or (angle, slice, column).
-    degrees, radians : array_like
-        The angle of each view, in any order. Give one of the two.
-    detectors : int
-        The number of detector columns.
-    center : float, optional
-        The axis's column, counted from 0. By default the middle, ``(detectors - 1) / 2``.
-    pixel_size : float
-        The side of a pixel. The image holds attenuation per unit of this length.
-    detector_spacing : float, optional
-        The distance between columns. By default `pixel_size`.
-
-    Examples
-    --------
-    >>> beam = ParallelBeam((2, 2), degrees=[0, 90], detectors=2)
-    >>> (beam @ np.array([1.0, 2.0, 3.0, 4.0])).reshape(beam.range_shape)
-    array([[4., 6.],
-           [7., 3.]])
-    """
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        *,
-        degrees: ArrayLike | None = None,
-        radians: ArrayLike | None = None,
-        detectors: int,
-        center: float | None = None,
-        pixel_size: float = 1.0,
-        detector_spacing: float | None = None,
-    ) -> None:
-        spacing = pixel_size if detector_spacing is None else detector_spacing
-        super().__init__(shape, checked_angles(degrees, radians), detectors, center, pixel_size, spacing)
-
-
-class FanBeam(Beam):
-    """Fan-beam projection onto a flat detector, of one slice or of a stack of them.
-
-    At angle 0 the source is below the image's last row, and the columns run from left to right.
-
-    Parameters
-    ----------
-    shape, degrees, radians, detectors, center, pixel_size
-        As for `ParallelBeam`.
-    source_distance, detector_distance : float
-        The distances from the rotation axis to the source and to the detector. The source must be outside
-        the grid. Rays cross the whole grid, so the detector may be a virtual one at distance 0.
-    detector_spacing : float
-        The distance between columns, on the detector.
-    """
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        *,
-        degrees: ArrayLike | None = None,
-        radians: ArrayLike | None = None,
-        detectors: int,
-        source_distance: float,
-        detector_distance: float,
-        detector_spacing: float,
-        center: float | None = None,
-        pixel_size: float = 1.0,
-    ) -> None:
-        self.source_distance = checked_length("source_distance", source_distance)
-        self.detector_distance = checked_number("detector_distance", detector_distance)
-        if self.detector_distance < 0:
-            raise ValueError(f"detector_distance runs from the axis, and cannot be {detector_distance!r}")
-        super().__init__(shape, checked_angles(degrees, radians), detectors, center, pixel_size, detector_spacing)

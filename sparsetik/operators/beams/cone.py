@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array
-from ..base import Operator, checked_shape
-from .beam import FanBeam
-from .conical import Elevation, backproject_cone, project_cone
-from .geometry import checked_length, checked_number, checked_pair
+from ..base import Operator, Shape, checked_shape
+from .checks import checked_length, checked_pair, checked_real
+from .fan import FanBeam
+from .kernels.cone import Elevation, backproject_cone, project_cone
 
 
 class ConeBeam(FanBeam):
@@ -70,10 +70,10 @@ class ConeBeam(FanBeam):
         )
         Operator.__init__(self, shape, (len(self.radians), rows, columns))
         self.detectors = rows, columns
-        self.center = (rows - 1) / 2 if row is None else checked_number("center", row), self.center
+        self.center = (rows - 1) / 2 if row is None else checked_real("center", row), self.center
         self.detector_spacing = checked_length("detector_spacing", row_spacing), self.detector_spacing
         middle = (shape[0] - 1) / 2
-        self.orbit_slice = middle if orbit_slice is None else checked_number("orbit_slice", orbit_slice)
+        self.orbit_slice = middle if orbit_slice is None else checked_real("orbit_slice", orbit_slice)
         pitch = self.detector_spacing[0] / self.magnification / self.pixel_size
         self.elevation = Elevation(rows, self.center[0], pitch, shape[0], self.orbit_slice)
         self._rows_seeing(0, shape[0])
@@ -117,6 +117,17 @@ class ConeBeam(FanBeam):
 
     def _backproject(self, out: Array, y: Array, scale: float, keep: float) -> None:
         backproject_cone(self._volume(out), self._scan(y), self._turns, self.fan, self.elevation, scale, keep)
+
+    def unseen_waves(self) -> list[Shape]:
+        """Also a vertical wave, if the top or bottom slices stick out of the cone."""
+        up = self.elevation
+        # Half way from the axis to the side that faces the source, where the cone is narrower.
+        narrowing = 1 - min(self.domain_shape[1:]) / 4 * self.fan.divergence
+        lowest, highest = up.orbit + (np.array([0, up.rows - 1]) - up.center) * up.pitch * narrowing
+        depth = max(lowest, up.slices - 1 - highest)
+        # A quarter of a period fits into that depth.
+        vertical = [(math.ceil(up.slices / (2 * depth)), 0, 0)] if depth > 1 and up.slices > 1 else []
+        return super().unseen_waves() + vertical
 
     def cost(self) -> float:
         return 2 * super().cost() / min(self.elevation.pitch, 1)

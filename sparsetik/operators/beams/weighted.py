@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...backend.vectors import Array, combine, dot
-from ..base import InPlaceOperator
+from ..base import InPlaceOperator, Shape
 from ..transforms import Transform
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ class WeightedBeam(InPlaceOperator):
         views = len(beam.radians)
         wanted = math.ceil(factors.size / max(_SHARE * beam.shape[1], _FEW_RAYS)) if len(beam.domain_shape) == 3 else 1
         count = max(1, min(wanted, views // _LEAST_VIEWS))
-        self._parts = [beam.replace(views=part) for part in np.array_split(np.arange(views), count)]
+        parts = np.array_split(np.arange(views), count)
+        self._parts = [beam.replace(views=part) for part in parts] if count > 1 else [beam]
 
     def _spans(self) -> Iterator[tuple["Beam", slice]]:
         start = 0
@@ -59,6 +60,9 @@ class WeightedBeam(InPlaceOperator):
         """The symbol for the mean weight."""
         symbol = self._beam.gram_symbol(transform)
         return None if symbol is None else symbol * self._mean_weight
+
+    def unseen_waves(self) -> list[Shape]:
+        return self._beam.unseen_waves()
 
     def cost(self) -> float:
         return self._beam.cost()

@@ -1,0 +1,1 @@
+"""From a detector's counts to line integrals that are fit to reconstruct."""

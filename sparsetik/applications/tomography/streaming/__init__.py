@@ -1,0 +1,1 @@
+"""A raw scan on disk, reconstructed in slabs that fit in memory."""

@@ -1,0 +1,1 @@
+"""Samples that extend beyond the detector or the grid."""

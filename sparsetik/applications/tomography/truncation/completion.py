@@ -1,0 +1,73 @@
+"""Completes a scan: takes off what lies outside the grid, and adds the rays beyond the detector's ends.
+
+Material outside the grid adds to the line integrals, and least squares would heap it up as a bright rim. A
+coarse model of the whole sample gives its share, to be taken off. The grid's corners are also seen from few
+directions, which slows a solver tenfold; the model, or plain air, supplies the rays that are missing.
+"""
+
+import math
+
+import numpy as np
+
+from ....backend.vectors import Array
+from ....operators.beams import Beam, ConeBeam
+from ..backprojection.fbp import fbp
+from ..preprocessing.dead_rays import filled_sinogram
+from ..scan import Scan, spread_views
+from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve
+
+OUTSIDES = ("auto", "sample", "air", "ignore")
+
+
+def _whole_sample(scan: Scan) -> tuple[CoarseGrid, Array]:
+    """A coarse image of the sample, within the grid and around it, that agrees with the rays."""
+    coarse, views = binned_scan(scan.sinogram, scan.beam), spread_views(scan.beam, VIEWS)
+    box = CoarseGrid.of_sample(scan.beam, coarse.beam)
+    # The rays do not fix the interior's mean level, so the model stays near the backprojection's guess.
+    guess = fbp(scan.sinogram[views], box.seen_by(scan.beam.replace(views=views)))
+    seen = box.seen_by(coarse.beam)
+    damping = 0.02 * seen.magnitude() * math.sqrt(seen.domain_shape[-1])
+    return box, coarse_solve(seen, coarse.sinogram, damping, guess, steps=300).x
+
+
+def widened_beam(beam: Beam, outside: str) -> tuple[Beam, list[tuple[int, int]]]:
+    """The beam of a completed scan, and what it adds at both ends of each of the scan's axes."""
+    pads = [(0, 0)] * len(beam.range_shape)
+    if outside == "ignore":
+        return beam, pads
+    columns, fan = beam.range_shape[-1], beam.fan
+    shadow = min(beam.shadow, 2 * columns)
+    wanted = shadow - fan.center, shadow + fan.center - (columns - 1)
+    before, after = (max(int(more), 0) * is_open for more, is_open in zip(wanted, beam.open_ends, strict=True))
+    pads[-1] = before, after
+    if not isinstance(beam, ConeBeam):
+        return beam.replace(detectors=before + columns + after, center=fan.center + before), pads
+    up = beam.elevation
+    if outside == "sample":
+        # Far enough for the top and bottom slices to be seen from all round, but for their corners.
+        nearest = 1 - beam.radius * fan.divergence / math.sqrt(2)
+        ends = (np.array([0, up.slices - 1]) - up.orbit) / nearest / up.pitch + up.center
+        pads[1] = int(np.clip(-ends[0], 0, up.rows)), int(np.clip(ends[1] - up.rows + 1, 0, up.rows))
+    below, above = pads[1]
+    return beam.replace(
+        detectors=(below + up.rows + above, before + columns + after), center=(up.center + below, fan.center + before)
+    ), pads
+
+
+def complete_scan(scan: Scan, outside: str) -> Scan:
+    """The scan of the grid's contents alone, on a detector that covers the grid.
+
+    `outside` is "sample" or "air", or "ignore" for the scan as it is.
+    """
+    beam, pads = widened_beam(scan.beam, outside)
+    if outside != "sample" and not np.any(pads):
+        return scan
+    scan = scan._replace(sinogram=filled_sinogram(scan))
+    sinogram = np.pad(scan.sinogram, pads)
+    if outside == "sample":
+        box, model = _whole_sample(scan)
+        measured = tuple(slice(start, start + size) for (start, _), size in zip(pads, scan.sinogram.shape, strict=True))
+        sinogram[measured] -= box.seen_by(scan.beam).forward(model).reshape(scan.sinogram.shape)
+        beam.apply(box.on_grid(model, beam).ravel(), sinogram.reshape(-1), 1.0, 1.0)
+    # The outermost pixels are often dead.
+    return Scan(beam, sinogram, None if scan.weights is None else np.pad(scan.weights, pads, "maximum", stat_length=4))

@@ -1,0 +1,104 @@
+"""The geometry of a scan, from its file and the options."""
+
+import re
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from ...operators.beams import Beam, ConeBeam, FanBeam, ParallelBeam
+from ...operators.beams.angles import AngularCoverage, TrustedRadians, checked_angles
+from ...operators.beams.checks import checked_length
+from ..files.arrays import read_dense
+from ..files.paths import describe
+from .formats import Recording
+
+_NUMBER = r"[-+]?\d+(?:\.\d+)?"
+# An axis off the middle enlarges the default grid only if it widens the field of view by this factor.
+_WIDER_VIEW = 1.2
+
+
+class Geometry:
+    """Makes the beam for any range of the detector's rows.
+
+    Attributes
+    ----------
+    unit : str
+        The name of the unit of length.
+    """
+
+    def __init__(self, recording: Recording, arguments: Namespace) -> None:
+        self._radians, self._size = _angles(recording, arguments), arguments.size
+        rows, self._columns = recording.projections.frame
+        self._center_row = (rows - 1) / 2 if arguments.center_row is None else arguments.center_row
+        spacing = recording.spacing if arguments.detector_spacing is None else arguments.detector_spacing
+        self._distances = _distances(arguments, spacing)
+        pixel = None if arguments.pixel_size is None else checked_length("--pixel-size", arguments.pixel_size)
+        self._spacing = (pixel or 1.0) if spacing is None else checked_length("--detector-spacing", spacing)
+        magnification = 1 + max(arguments.detector_distance, 0) / arguments.source_distance if self._distances else 1
+        self._pixel = pixel or self._spacing / magnification
+        #: The grid's pixels to one of the detector's.
+        self._pitch = self._spacing / magnification / self._pixel
+        in_millimetres = recording.spacing is not None and arguments.detector_spacing is None
+        self.unit = "mm" if in_millimetres else "pixel" if self._pixel == 1 else "unit of length"
+
+    def beam(self, rows: slice, center: float | None) -> Beam:
+        """The beam for these rows, on a grid that holds what they see."""
+        count, side = rows.stop - rows.start, self._side(center)
+        common: dict[str, Any] = {
+            "radians": self._radians,
+            "pixel_size": self._pixel,
+            "detector_spacing": self._spacing,
+            **self._distances,
+        }
+        if not self._distances or count == 1:
+            kind = FanBeam if self._distances else ParallelBeam
+            return kind((count, side, side), detectors=self._columns, center=center, **common)
+        slices, row = max(round(count * self._pitch), 1), self._center_row - rows.start
+        orbit = (slices - 1) / 2 + (row - (count - 1) / 2) * self._pitch
+        return ConeBeam(
+            (slices, side, side), detectors=(count, self._columns), center=(row, center), orbit_slice=orbit, **common
+        )
+
+    def _side(self, center: float | None) -> int:
+        if self._size is not None:
+            return self._size
+        width = float(self._columns)
+        if center is not None and AngularCoverage(np.array(self._radians)).is_complete:
+            # In a whole turn, an axis near one end of the detector doubles the field of view.
+            reach = 2 * max(center + 0.5, width - center - 0.5)
+            width = reach if reach > _WIDER_VIEW * width else width
+        return max(round(width * self._pitch), 1)
+
+
+def _distances(arguments: Namespace, spacing: float | None) -> dict[str, float]:
+    """The keywords that make a beam diverge; none in parallel beam."""
+    source, detector = arguments.source_distance, arguments.detector_distance
+    if source is None and detector is None and arguments.center_row is None:
+        return {}
+    if None in (source, detector, spacing):
+        wanted = "fan and cone beam need" if arguments.center_row is None else "--center-row is for cone beam; give"
+        raise ValueError(f"{wanted} --source-distance, --detector-distance and --detector-spacing")
+    return {"source_distance": checked_length("--source-distance", source), "detector_distance": detector}
+
+
+def _angles(recording: Recording, arguments: Namespace) -> TrustedRadians:
+    """The angle of each projection, in radians."""
+    count, text = len(recording.projections), arguments.degrees or arguments.radians
+    if text is None:
+        values = recording.degrees
+        if values is None:
+            raise ValueError(
+                f"{arguments.scan} has no angles for its {count} projections; give --degrees 0:180 (the end left "
+                "out), --degrees 0..180 (the end included) or --degrees FILE"
+            )
+    elif span := re.fullmatch(rf"({_NUMBER})(:|\.\.)({_NUMBER})", text):
+        values = np.linspace(float(span[1]), float(span[3]), count, endpoint=span[2] == "..")
+    elif re.fullmatch(r"[-+\d.:,]+", text):
+        raise ValueError(f"the angles must be FROM:TO (the end left out), FROM..TO (included) or a file, not {text}")
+    else:
+        values = np.squeeze(read_dense(text, vector=True))
+    if values.shape != (count,):
+        shape = describe((count, *recording.projections.frame))
+        raise ValueError(f"there are {describe(values.shape)} angles, but the scan's (angle, row, column) is {shape}")
+    return TrustedRadians(checked_angles(None, values) if arguments.radians else checked_angles(values, None))

@@ -1,0 +1,94 @@
+"""Products on a copy of the volume in which the slices run fastest, so that one ray meets whole vectors.
+
+Scans are indexed (row, angle, column) here.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ....backend.threads import run_ranges, threads_for
+from ....backend.vectors import Array
+from .copying import Pairs, copy_matrices
+from .rays import turned
+from .simd import Pointer, address, advance, aligned_zeros, kernel_helper, padded
+
+Layout = tuple[Pointer, int, int]
+
+
+def padded_voxels(volume: Array) -> tuple[Array, Pairs]:
+    """Zeros indexed (y, x, slice) with a border, and each of their rows paired with the volume's."""
+    slices, height, breadth = volume.shape
+    voxels = aligned_zeros((height + 2, breadth + 2, padded(slices)), volume.dtype)
+    return voxels, list(zip(voxels[1:-1, 1:-1, :slices], volume.transpose(1, 2, 0), strict=True))
+
+
+@kernel_helper
+def layout(array: Array) -> Layout:
+    """An array's start and first two strides, which cost nothing to pass around in a kernel's loops."""
+    return address(array), array.strides[0] // array.itemsize, array.strides[1] // array.itemsize
+
+
+@kernel_helper
+def column_at(array: Layout, first: int, second: int) -> Pointer:
+    """The start of ``array[first, second]``."""
+    return advance(array[0], first * array[1] + second * array[2])
+
+
+def _batches(scan: Array, turns: dict[int, Array], size: int) -> Iterator[tuple[int, Array, Array, Pairs]]:
+    """A turn, some of its bundles, scratch indexed (bundle, column, row), and that paired with the scan."""
+    rows, angles, columns = scan.shape
+    views = aligned_zeros((min(size, angles), columns, padded(rows)), scan.dtype)
+    for turn, bundles in turns.items():
+        for batch in np.array_split(bundles, -(-len(bundles) // size)):
+            spans = [(view, slice(first, first + count)) for view, first, count, *_ in batch.tolist()]
+            pairs = [(views[own, span, :rows], scan[:, view, span].T) for own, (view, span) in enumerate(spans)]
+            yield turn, batch, views[: len(batch)], pairs
+
+
+def project_voxels(
+    project: Callable[[Array, Array, Array, Array], None],
+    batch_size: int,
+    scan: Array,
+    volume: Array,
+    turns: dict[int, Array],
+    scale: float,
+    keep: float,
+) -> None:
+    """Set ``scan = scale * A volume + keep * scan``, by ``project(views, voxels, bundles, columns)``."""
+    voxels, rows = padded_voxels(volume)
+    copy_matrices(rows)
+
+    def share(views: Array, grid: Array, batch: Array) -> None:
+        work = len(batch) * volume.size / 16
+        threads = threads_for(work)
+        # Runs of columns are dealt out in turn, as the middle ones cross more voxels.
+        owners = np.arange(scan.shape[2]) // max(1, scan.shape[2] // (4 * threads)) % threads
+        run_ranges(lambda thread, _: project(views, grid, batch, np.flatnonzero(owners == thread)), threads, work)
+
+    for turn, batch, views, pairs in _batches(scan, turns, batch_size):
+        views.fill(0)
+        share(views, turned(voxels, turn), batch)
+        copy_matrices([pair[::-1] for pair in pairs], scale, keep)
+
+
+def backproject_voxels(
+    backproject: Callable[[Array, Array, Array, tuple[int, int]], None],
+    batch_size: int,
+    volume: Array,
+    scan: Array,
+    turns: dict[int, Array],
+    scale: float,
+    keep: float,
+) -> None:
+    """Set ``volume = scale * Aᵀ scan + keep * volume``, by ``backproject(voxels, views, bundles, lines)``."""
+    voxels, rows = padded_voxels(volume)
+
+    def share(grid: Array, views: Array, batch: Array) -> None:
+        work = len(batch) * volume.size / 16
+        run_ranges(lambda top, bottom: backproject(grid, views, batch, (top, bottom)), len(grid) - 2, work)
+
+    for turn, batch, views, pairs in _batches(scan, turns, batch_size):
+        copy_matrices(pairs)
+        share(turned(voxels, turn), views, batch)
+    copy_matrices([pair[::-1] for pair in rows], scale, keep)
