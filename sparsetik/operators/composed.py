@@ -78,7 +78,7 @@ class Multiple(InPlaceOperator):
         return self._operator.apply_adjoint(y, out, self._factor * scale, keep)
 
     def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
-        if not (self.is_dense and 1e-8 < self._factor < 1e8):
+        if not (self.stores_entries and 1e-8 < self._factor < 1e8):
             return super().apply_to_columns(block, adjoint=adjoint)
         return self._operator.apply_to_columns(block, adjoint=adjoint) * self._factor
 

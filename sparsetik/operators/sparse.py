@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
+from ..backend.threads import run_ranges
 from ..backend.vectors import Array, working_dtype
 from .base import Alternation, InPlaceOperator, Operator
 from .sweep import Rows, Sweeper
@@ -15,6 +16,7 @@ from .sweep import Rows, Sweeper
 _SPARSE_GRAM = 200  # Multiplications for each column, beyond which AᴴA is not formed.
 _LARGEST_NULL_SPACE = 4
 _MOST_COPIED = 10**8
+_BLOCK_WIDTH = 8  # Columns that share a pass over the matrix: a cache line of doubles.
 
 
 class SparseMatrix(InPlaceOperator):
@@ -43,6 +45,21 @@ class SparseMatrix(InPlaceOperator):
 
     def apply_adjoint(self, y: Array, out: Array, scale: float = 1.0, keep: float = 0.0) -> float:
         return self._product(not self._holds_adjoint, y, out, scale, keep)
+
+    def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
+        matrix, out = (
+            self.matrix.T if adjoint else self.matrix,
+            np.empty((self.shape[adjoint], block.shape[1]), block.dtype, "F"),
+        )
+        conjugate = np.conj if adjoint and matrix.dtype.kind == "c" else np.asarray
+
+        def multiply(start: int, stop: int) -> None:
+            for first in range(start, stop, _BLOCK_WIDTH):
+                group = slice(first, min(first + _BLOCK_WIDTH, stop))
+                out[:, group] = conjugate(matrix @ conjugate(block[:, group]))
+
+        run_ranges(multiply, block.shape[1], matrix.nnz * block.shape[1] / 4)
+        return out
 
     @cached_property
     def _turned(self) -> "SparseMatrix | None":

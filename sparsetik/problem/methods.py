@@ -17,7 +17,8 @@ from .search import Search, TraceSample
 from .system import System
 
 # What a short iteration costs, in steps: at a fixed λ, and under a rule with eight probes.
-_SHORT_SOLVE, SHORT_SEARCH = 15, 1000
+_SHORT_SOLVE, _SHORT_SEARCH = 15, 500
+_COST_OF_GAMMA = 6  # A Γ other than I makes either about this many times as long.
 _WATCHED_STEPS = 300  # Granted to an iteration that the user limits or watches, before a direct method takes over.
 _STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
 
@@ -55,9 +56,8 @@ def _directly_within(budget: float, columns: list[Column], request: Request) -> 
 
 
 def _short_iteration(system: System, lam: float | Rule) -> float:
-    if isinstance(lam, Rule):
-        return SHORT_SEARCH * max(lam.most_probes / 8, 1) * (1 if system.standard else 2)
-    return _SHORT_SOLVE * (1 if system.plain else 6)
+    steps = _SHORT_SEARCH * max(lam.most_probes / 8, 1) if isinstance(lam, Rule) else _SHORT_SOLVE
+    return steps * (1 if system.plain else _COST_OF_GAMMA)
 
 
 def solve_columns(columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> Answer:

@@ -17,12 +17,12 @@ from .column import Column, Solution
 from .direct import exact_form, solve_column
 from .group import Group
 from .iteration import Iteration, bidiagonalise, default_maxiter, gauge_for
-from .methods import SHORT_SEARCH
 from .monitor import ProgressBar
 from .problem import Problem, side_by_side
 from .result import Result
 
 _MOST_KEPT = 24
+_LONG_RUN = 1500  # Steps that the least λ of a path may well take.
 
 
 def _by_one_run(column: Column, lams: Array, rtol: float) -> list[Solution]:
@@ -72,7 +72,7 @@ def solve_path(
         group = Group([system], parts, dtype, request, bar, centre=True)
         (column,) = group.columns
         column.monitor.limit = limit = request.maxiter or default_maxiter(system)
-        if system.diagonal_form or (costs.decomposition_steps(system) <= SHORT_SEARCH and maxiter is None):
+        if system.diagonal_form or (costs.decomposition_steps(system) <= _LONG_RUN and maxiter is None):
             exact_form(system)
             solutions = [solve_column(column, lam) for lam in ascending]
         elif system.standard and not system.ranks.splits_unknowns:

@@ -24,6 +24,8 @@ _STRONG_SIGNAL = 300
 # ...provided that this many components, and this much evidence of signal, remain.
 _ENOUGH_COMPONENTS, _ENOUGH_EVIDENCE = 20, 4.0
 _MOST_CAUTION = 1.7
+# Components count as correlated noise only up to this many times the others' variance, and this growth of ‖r‖².
+_MOST_COLOUR, _MOST_RESIDUAL_GROWTH = 50, 6
 
 
 class _Fit(NamedTuple):
@@ -116,13 +118,16 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: flo
 
 
 def _clear_of_coloured_noise(choice: Choice, spectrum: Spectrum) -> Choice:
-    """Correlated noise passes for signal. It shows as a larger λ that fits nearly as well, with x far steadier."""
+    """Correlated noise passes for signal. It shows as a larger λ that drops only weak components and steadies x."""
     steadiest = quasi_optimality(spectrum, None)
     if steadiest.verdict is not Verdict.FOUND or steadiest.lam <= choice.lam or steadiest.criterion is None:
         return choice
     both = np.array([choice.lam, steadiest.lam])
-    changes, residuals = steadiest.criterion(both), spectrum.residual(both)
-    return steadiest if changes[0] > 2 * changes[1] and residuals[1] < 2 * residuals[0] else choice
+    changes, residuals, counts = steadiest.criterion(both), spectrum.residual(both), spectrum.residual_trace(both, 2)
+    growth = residuals[1] - residuals[0]
+    could_be_noise = growth * counts[0] < _MOST_COLOUR * residuals[0] * (counts[1] - counts[0])
+    fits = residuals[1] < _MOST_RESIDUAL_GROWTH * residuals[0]
+    return steadiest if changes[0] > 2 * changes[1] and could_be_noise and fits else choice
 
 
 def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0) -> Choice:
