@@ -16,24 +16,26 @@ def _at(lam: float, lams: Any, values: Any) -> float:
     return float(np.interp(np.log(lam), np.log(lams), values))
 
 
-def _rule(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
-    axes.plot(seen.lams, seen.criterion)
+def _rule(axes: "Axes", lam: float, history: Any, curves: Any) -> None:
+    axes.plot(curves.lams, curves.criterion)
     axes.axvline(lam, color="C3", label=f"λ = {lam:.3g}")
-    wide = seen.criterion.min() > 0 and seen.criterion.max() > 10 * seen.criterion.min()
+    wide = curves.criterion.min() > 0 and curves.criterion.max() > 10 * curves.criterion.min()
     axes.set(xscale="log", yscale="log" if wide else "linear", xlabel="λ", ylabel="criterion", title="The rule")
 
 
-def _l_curve(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
-    axes.loglog(seen.residual_norms, seen.penalty_norms)
-    point = (np.exp(_at(lam, seen.lams, np.log(norms + 1e-300))) for norms in (seen.residual_norms, seen.penalty_norms))
+def _l_curve(axes: "Axes", lam: float, history: Any, curves: Any) -> None:
+    axes.loglog(curves.residual_norms, curves.penalty_norms)
+    point = (
+        np.exp(_at(lam, curves.lams, np.log(norms + 1e-300))) for norms in (curves.residual_norms, curves.penalty_norms)
+    )
     axes.plot(*point, "o", color="C3", label=f"λ = {lam:.3g}")
     axes.set(xlabel="‖A x − b‖", ylabel="‖Γ (x − prior)‖", title="L-curve")
 
 
-def _picard(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
-    axes.loglog(seen.singular_values, seen.coefficients, ".", label="data coefficient")
-    if seen.noise:
-        axes.axhline(seen.noise, color="grey", linestyle=":", label="noise")
+def _picard(axes: "Axes", lam: float, history: Any, curves: Any) -> None:
+    axes.loglog(curves.singular_values, curves.coefficients, ".", label="data coefficient")
+    if curves.noise:
+        axes.axhline(curves.noise, color="grey", linestyle=":", label="noise")
     axes.axvline(lam, color="C3", label=f"λ = {lam:.3g}")
     axes.set(xlabel="singular value", ylabel="coefficient", title="Picard plot")
     values, right = np.geomspace(*axes.get_xlim(), 200), axes.twinx()
@@ -42,7 +44,7 @@ def _picard(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
     right.set(xlim=(values[-1], values[0]), ylim=(-0.03, 1.03))
 
 
-def _convergence(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
+def _convergence(axes: "Axes", lam: float, history: Any, curves: Any) -> None:
     steps, measured = np.arange(1, len(history) + 1), history.error > 0
     axes.semilogy(steps, np.where(measured, history.error, np.nan), ".-", label="estimated error of x")
     axes.plot(steps, history.objective / (history.objective[0] or 1), ".-", label="objective, over its first value")
@@ -55,16 +57,20 @@ def _convergence(axes: "Axes", lam: float, history: Any, seen: Any) -> None:
 _PLOTS = {"rule": _rule, "lcurve": _l_curve, "picard": _picard, "convergence": _convergence}
 
 
-def diagnostic_figure(kind: str | None, lam: float, history: Any, seen: Any) -> "Figure":
-    """One kind of plot, or every kind that has something to show. `seen` holds a rule's curves, or is None."""
-    available = list(_PLOTS)[0 if seen and seen.criterion is not None else 1 if seen else 3 :]
+def diagnostic_figure(kind: str | None, lam: float, history: Any, curves: Any) -> "Figure":
+    """One kind of plot, or every kind that has something to show. `curves` holds a rule's curves, or is None."""
+    shown = {"rule": curves and curves.criterion is not None, "lcurve": curves, "picard": curves, "convergence": True}
+    available = [name for name in _PLOTS if shown[name]]
     if kind is not None and kind not in available:
         cause = " here, where no rule's search gave λ" if kind in _PLOTS else ""
         raise ValueError(f"kind must be one of {', '.join(map(repr, available))}{cause}, not {kind!r}")
-    kinds = [kind] if kind else available[:-1] if seen and len(history) == 1 else available
+    if curves and len(history) == 1:  # A direct solve's one step is drawn only if it is asked for.
+        available.remove("convergence")
+    kinds = [kind] if kind else available
     columns = 2 if len(kinds) == 4 else len(kinds)
     figure = new_figure(figsize=(4.6 * columns, 3.4 * len(kinds) / columns))
     for name, axes in zip(kinds, figure.subplots(len(kinds) // columns, columns, squeeze=False).flat, strict=True):
-        _PLOTS[name](axes, lam, history, seen)
-        axes.legend(fontsize="small")
+        _PLOTS[name](axes, lam, history, curves)
+        # Left to itself, the legend does not avoid the filter factors, which are on axes of their own.
+        axes.legend(fontsize="small", loc="lower left" if name == "picard" else "best")
     return figure
