@@ -291,7 +291,7 @@ class Problem:
                     ours = replace(request, columns_left=len(parts) - len(outcomes) if shared else 1)
                     outcomes += solve_quadratic(systems, group, dtype, ours, bar, samples)
                 else:
-                    from .nonsmooth.driver import solve_nonsmooth
+                    from .nonsmooth.solve import solve_nonsmooth
 
                     outcomes += solve_nonsmooth(systems, group, terms, dtype, request, bar, samples)
         return outcomes

@@ -1,12 +1,12 @@
 import pytest
 
-from sparsetik.problem.nonsmooth import methods
+from sparsetik.problem.nonsmooth.methods import selection
 
 
 @pytest.fixture
 def iterations_only(monkeypatch):
     """Keep Newton's method from taking over, as on a large problem."""
-    monkeypatch.setattr(methods, "_MOST_UNASKED", 0)
+    monkeypatch.setattr(selection, "_MOST_UNASKED", 0)
 
 
 @pytest.fixture(params=["auto", "direct", "iterative"])

@@ -1,4 +1,4 @@
-"""The convex, nonsmooth pieces of an objective, each a simple function of some Γx."""
+"""The convex, nonsmooth terms of an objective, each a simple function of some Γx."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -9,8 +9,8 @@ import scipy.sparse
 from ...backend.vectors import Array, dot
 from ...operators.base import Operator
 from ...operators.composed import Identity, Multiple
-from . import kernels
-from .kernels import Values
+from .proximal_kernels import shrink_and_clip, shrink_groups
+from .sweeps import Values, sweep
 
 
 def _cast(values: Values, like: Array) -> Values:
@@ -25,7 +25,7 @@ def normalised(gamma: Operator) -> tuple[Operator, float]:
     return gamma if unit == 1 else Multiple(gamma, 1 / unit), unit
 
 
-class Piece(ABC):
+class ProximalTerm(ABC):
     """A function h(Γx) that weighs magnitudes by `thresholds`, which may change between solves.
 
     Its Γ is the given one divided by `unit`.
@@ -57,11 +57,11 @@ class Piece(ABC):
         """The derivative of ``point − prox(point)``."""
 
     @abstractmethod
-    def advance(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
+    def admm_step(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
         """One fused step of ADMM, whose `split` is ``prox(state)`` and whose scaled multiplier is their difference.
 
-        It adds relaxation × (image − split) to `state`, updates `split`, and turns `image` into the pull on Γx,
-        image − split + multiplier. Returns h(image) and ‖image − split‖².
+        It adds relaxation × (image − split) to `state`, updates `split`, and turns `image` into image − split +
+        multiplier, the gradient of the augmented term over ρ. Returns h(image) and ‖image − split‖².
         """
 
     def value(self, image: Array) -> float:
@@ -69,7 +69,7 @@ class Piece(ABC):
         return dot(magnitudes, np.full_like(magnitudes, self.thresholds))
 
 
-class Lengths(Piece):
+class GroupNorm(ProximalTerm):
     """The weighted sum of the lengths of groups of `width` entries, a `width`-th of Γx apart."""
 
     def __init__(self, gamma: Operator, width: int) -> None:
@@ -77,7 +77,8 @@ class Lengths(Piece):
         self.width = width
 
     def magnitudes(self, image: Array) -> Array:
-        return np.linalg.norm(image.reshape(self.width, -1), axis=0)
+        groups = image.reshape(self.width, -1)
+        return np.sqrt(np.einsum("ij,ij->j", groups, groups.conj() if groups.dtype.kind == "c" else groups).real)
 
     def _removed(self, point: Array, step: float) -> tuple[Array, Array]:
         """The lengths, and the share of each that shrinking takes away."""
@@ -95,17 +96,21 @@ class Lengths(Piece):
         rows = np.broadcast_to(np.arange(point.size).reshape(self.width, 1, -1), blocks.shape)
         return scipy.sparse.csr_array((blocks.ravel(), (rows.ravel(), rows.swapaxes(0, 1).ravel())))
 
-    def advance(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
+    def admm_step(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
         groups = (vector.reshape(self.width, -1) for vector in (image, state, split))
-        return kernels.shrink_groups(*groups, *(_cast(item, image) for item in (self.thresholds, step, relaxation)))
+        return shrink_groups(*groups, *(_cast(item, image) for item in (self.thresholds, step, relaxation)))
 
 
-class Box(Piece):
+class Box(ProximalTerm):
     """What acts on each real unknown by itself: its bounds, and its weighted magnitude."""
 
     def __init__(self, identity: Operator, lower: Values, upper: Values) -> None:
         super().__init__(identity)
         self.lower, self.upper = lower, upper
+
+    @property
+    def weighs_magnitudes(self) -> bool:
+        return np.ndim(self.thresholds) > 0 or self.thresholds > 0
 
     def settings(self, like: Array) -> list[Any]:
         """The thresholds and both bounds, as the kernels take them."""
@@ -117,13 +122,14 @@ class Box(Piece):
     def prox(self, point: Array, step: Values) -> Array:
         thresholds, lower, upper = self.settings(point)
         reach = _cast(step, point) * thresholds
-        return np.clip(point - np.clip(point, -reach, reach), lower, upper)
+        shrunk = np.clip(point, -reach, reach)
+        return np.clip(np.subtract(point, shrunk, out=shrunk), lower, upper, out=shrunk)
 
     def curvature(self, point: Array, step: Values) -> scipy.sparse.sparray:
         z = self.prox(point, step)
         held = (z == self.lower) | (z == self.upper) | (np.abs(point) < step * self.thresholds)
         return scipy.sparse.diags_array(held.astype(float))
 
-    def advance(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
+    def admm_step(self, image: Array, state: Array, split: Array, step: float, relaxation: float) -> list[float]:
         scalars = _cast(step, image), _cast(relaxation, image)
-        return kernels.sweep(kernels.shrink_and_clip, image, state, split, *self.settings(image), *scalars)
+        return sweep(shrink_and_clip, image, state, split, *self.settings(image), *scalars)

@@ -10,12 +10,12 @@ from ..group import Part, solve_quadratic
 from ..inputs import Request
 from ..monitor import ProgressBar
 from ..penalties import Penalty
-from ..result import Outcome, worst
+from ..result import Outcome, Status, worst
 from ..search import TraceSample
 from ..system import System
-from .job import Job
-from .path import check_rule, search_path
-from .strength import default_lams
+from .group import ColumnGroup
+from .rules.default import default_lams
+from .rules.path import check_rule, search_path
 
 
 def _check(terms: list[Penalty], bounded: bool, dtype: np.dtype[Any], request: Request) -> None:
@@ -32,6 +32,21 @@ def _check(terms: list[Penalty], bounded: bool, dtype: np.dtype[Any], request: R
         check_rule(request.lam, terms)
 
 
+def _choose(group: ColumnGroup) -> tuple[list[float], Status, float | None]:
+    """Every term's λ, the rule's verdict and the noise level. A checkpoint keeps them, so the search is run once."""
+    request, key = group.request, str(group.parts[0].column)
+    if not isinstance(request.lam, Rule):
+        return [term.lam or 0.0 for term in group.terms], Status.CONVERGED, request.noise
+    chosen = request.checkpointer.chosen if request.checkpointer else {}
+    if key not in chosen:
+        lams, status, noise = default_lams(group, request.lam)
+        if not request.lam.takes_estimates:
+            lams, status = search_path(group, request.lam, lams)
+        chosen[key] = lams, status.name, noise
+    lams, name, noise = chosen[key]
+    return lams, Status[name], noise
+
+
 def solve_nonsmooth(
     systems: list[System],
     parts: list[Part],
@@ -42,15 +57,12 @@ def solve_nonsmooth(
     samples: dict[System, TraceSample],
 ) -> list[Outcome]:
     """The systems' Γ is that of the first term whose λ is open, or else of the first term."""
-    bounded = parts[0].lower is not None
-    _check(terms, bounded, dtype, request)
-    job = Job(systems, parts, terms, dtype, request, bar, samples)
-    lams, status, noise = default_lams(job)
-    if isinstance(request.lam, Rule) and not request.lam.takes_estimates:
-        lams, status = search_path(job, request.lam, lams)
-    lam = lams[0] if isinstance(request.penalty, str) else tuple(lams)
-    if not bounded and not any(lams):  # Plain least squares, whose answer is the one nearest the prior.
+    group = ColumnGroup(systems, parts, terms, dtype, request, bar, samples)
+    _check(terms, group.bounded, dtype, request)
+    lams, status, noise = _choose(group)
+    if group.bounded or any(lams):
+        outcomes = group.finish(lams)
+    else:  # Plain least squares, whose answer is the one nearest the prior.
         outcomes = solve_quadratic(systems, parts, dtype, replace(request, lam=0.0), bar, samples)
-    else:
-        outcomes = job.finish(lams)
+    lam = lams[0] if isinstance(request.penalty, str) else tuple(lams)
     return [item._replace(lam=lam, status=worst([item.status, status]), noise=noise) for item in outcomes]

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ...backend.vectors import Array, combine
-from ...rules.catalogue import RULES, Rule
-from ...rules.choice import Verdict
-from ..penalties import Penalty, power_of
-from ..result import Status
-from .job import Job
+from ....backend.vectors import Array, combine
+from ....rules.catalogue import RULES, Rule
+from ....rules.choice import Verdict
+from ...penalties import Penalty, power_of
+from ...result import Status
+from ..column import ColumnSolver
+from ..group import ColumnGroup
 
 _RULES = ("gcv", "rgcv", "wgcv", "upre", "discrepancy")
-_RATIO, _VALLEY, _MOST_SAMPLES = 1.3, 1.9, 30
+_RATIO, _MOST_SAMPLES = 1.3, 30  # The ratio is that of neighbouring λ.
+_VALLEY = 1.9  # The criteria are jagged, so a minimum must be this factor away from both ends of the path.
 _NUDGE = 0.2  # The change of the data, over the residual's root mean square.
-_PROBE_ENTRIES, _MOST_PROBES = 4000, 8
+_PROBE_ENTRIES, _MOST_PROBES = 4000, 8  # Enough probes are used to hold this many entries in all.
 _RTOL = 1e-4
 
 
@@ -35,51 +37,58 @@ def check_rule(rule: Rule, terms: list[Penalty]) -> None:
         raise ValueError("under a power below 1, x jumps as the data change, so use 'auto' or 'discrepancy'")
 
 
+def _solved(group: ColumnGroup, lams: list[float], rtol: float) -> list[ColumnSolver]:
+    for solver in group.solvers:
+        solver.trial(lams, rtol)
+    return group.solvers
+
+
 class _Path:
     """What those rules ask of a `Spectrum`, interpolated between solves. Its λ is a factor on the open ones."""
 
     steps = None
 
-    def __init__(self, job: Job, lams: list[float], with_trace: bool) -> None:
-        self._job, self._lams, self.size = job, lams, float(job.count)
-        self._wanted = min(math.ceil(_PROBE_ENTRIES / job.count), _MOST_PROBES) if with_trace else 0
-        self._twins: list[Job] = []
+    def __init__(self, group: ColumnGroup, lams: list[float], with_trace: bool) -> None:
+        self._group, self._lams, self.size = group, lams, float(group.count)
+        self._probes = min(math.ceil(_PROBE_ENTRIES / group.count), _MOST_PROBES) if with_trace else 0
+        self._nudged: list[ColumnGroup] = []
         self._nudge = 0.0
+        #: For each factor: the squared residual, tr H and tr H².
         self.samples: dict[float, tuple[float, float, float]] = {}
 
     def lams(self, factor: float) -> list[float]:
         return [
-            lam * factor if term.lam is None else lam for lam, term in zip(self._lams, self._job.terms, strict=True)
+            lam * factor if term.lam is None else lam for lam, term in zip(self._lams, self._group.terms, strict=True)
         ]
 
-    def _twin(self, index: int) -> Job:
-        """The job with the weighted data nudged along a probe."""
-        job, parts = self._job, []
-        for system, part in zip(job.systems, job.parts, strict=True):
-            change = system.probes(job.dtype)[index] * (self._nudge * system.unit / system.residual_unit)
+    def _nudged_group(self, index: int) -> ColumnGroup:
+        """The group with the weighted data nudged along a probe."""
+        group, parts = self._group, []
+        for system, part in zip(group.systems, group.parts, strict=True):
+            change = system.probes(group.dtype)[index] * (self._nudge * system.unit / system.residual_unit)
             if system.roots is not None:
                 np.divide(change, system.roots, out=change, where=system.roots > 0)
             parts.append(part._replace(b=part.b + change))
-        return replace(job, parts=parts, request=replace(job.request, callback=None, checkpointer=None))
+        return replace(group, parts=parts)
 
     def sample(self, factor: float) -> None:
-        job, lams, rtol = self._job, self.lams(factor), max(_RTOL, self._job.request.rtol / 2)
-        tasks = job.solve(lams, rtol)
-        residuals, counts = [task.residual() for task in tasks], [task.freedom() for task in tasks]
-        dot = job.systems[0].A.range_dot
+        group, lams, rtol = self._group, self.lams(factor), max(_RTOL, self._group.request.rtol / 2)
+        solvers = _solved(group, lams, rtol)
+        residuals, counts = [solver.residual() for solver in solvers], [solver.freedom() for solver in solvers]
+        dot = group.systems[0].A.range_dot
         misfit, trace, square = sum(dot(residual, residual) for residual in residuals), 0.0, 0.0
         if None not in counts:
             trace = square = sum(count or 0.0 for count in counts)
-        elif len(self._twins) < self._wanted and misfit:
+        elif len(self._nudged) < self._probes and misfit:
             self._nudge = _NUDGE * math.sqrt(misfit / self.size)
-            self._twins = [self._twin(index) for index in range(self._wanted)]
-        for index, twin in enumerate(self._twins):
-            for task, residual in zip(twin.solve(lams, rtol), residuals, strict=True):
-                probe, response = task.model.system.probes(residual.dtype)[index], task.residual()
+            self._nudged = [self._nudged_group(index) for index in range(self._probes)]
+        for index, nudged in enumerate(self._nudged):
+            for solver, residual in zip(_solved(nudged, lams, rtol), residuals, strict=True):
+                probe, response = solver.objective.system.probes(residual.dtype)[index], solver.residual()
                 combine(response, residual, -1 / self._nudge, 1 / self._nudge)
                 combine(response, probe, 1.0, 1.0)
-                square += dot(response, response) / self._wanted
-                trace += dot(probe, response) / self._wanted
+                square += dot(response, response) / self._probes
+                trace += dot(probe, response) / self._probes
         self.samples[factor] = misfit, min(max(trace, 0.0), self.size - 0.5), square
 
     @property
@@ -100,18 +109,17 @@ class _Path:
         return self.size - self.trace(lam)
 
 
-def search_path(job: Job, rule: Rule, lams: list[float]) -> tuple[list[float], Status]:
+def search_path(group: ColumnGroup, rule: Rule, lams: list[float]) -> tuple[list[float], Status]:
     """The rule's λ, from a search that scales the open `lams` together. Failing that, they stay as they are."""
-    path: Any = _Path(job, lams, rule.needs_trace)
+    path: Any = _Path(group, lams, rule.needs_trace)
     for factor in (_RATIO, 1.0, 1 / _RATIO):
         path.sample(factor)
     while True:
-        choice, (low, high) = rule.criterion(path, job.request.noise), path.limits
+        choice, (low, high) = rule.criterion(path, group.request.noise), path.limits
         found = choice.verdict is Verdict.FOUND
         near = min(abs(math.log(choice.lam / factor)) for factor in path.samples) < 2e-3
-        # A minimum needs a wide valley around it, because the criteria are jagged.
         settled = min(choice.lam / low, high / choice.lam) > _VALLEY if rule.needs_trace else near
-        if job.halted or (found and settled) or len(path.samples) >= _MOST_SAMPLES:
+        if (found and settled) or len(path.samples) >= _MOST_SAMPLES:
             break
         outer = low / _RATIO if choice.lam**2 < low * high else high * _RATIO
         path.sample(choice.lam if found and not rule.needs_trace else outer)

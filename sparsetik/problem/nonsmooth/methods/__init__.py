@@ -1,0 +1,1 @@
+"""The methods that minimise an `Objective`. `selection` picks among them."""

@@ -1,0 +1,175 @@
+"""ADMM, for any terms: each Γx is split off as a variable z of its own, and tied to x by a penalty ρ ‖Γx − z‖² / 2.
+
+The step in x is left to a subclass.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
+
+import numpy as np
+
+from ....backend.vectors import Array, combine, norm, scaled
+from ....krylov.convergence import Step
+from ....operators.base import Operator
+from ....operators.composed import Identity
+from ....operators.transforms import Transform
+from ..objective import Objective
+from ..proximal import ProximalTerm
+from .base import Method, checked_step
+from .error_estimate import ErrorEstimate
+
+#: Each Γ of a sum Σ weight ΓᴴΓ, with its weight.
+Quadratics = Sequence[tuple[Operator, float]]
+
+RELAXATION = 1.8
+_LEAST_RHO, _FIRST_RHO, _MOST_RHO = 1e-8, 0.4, 1e6  # Relative to the mean of the Hessian's diagonal.
+_LEAST_CHANGE, _MOST_CHANGE = 1.15, 4.0  # The factors by which a ρ may change at the end of a window.
+_FAINT, _FAINTEST = 0.1, 3e-3  # The contrast below which rtol is tightened, and the least factor on it.
+_SAMPLE = 2**14  # Entries from which a split's travel is judged.
+_MOST_DRAG = 100.0
+
+
+def symbol_of(quadratics: Quadratics, transform: Transform) -> Array | None:
+    """The eigenvalues of Σ weight ΓᴴΓ, if the transform (nearly) diagonalises every Γ."""
+    total: Array = np.zeros((), np.float32)
+    for gamma, weight in quadratics:
+        symbol = gamma.gram_symbol(transform) if len(gamma.domain_shape) == len(transform.shape) else None
+        symbol = np.ones(()) if isinstance(gamma, Identity) else symbol
+        if symbol is None:
+            return None
+        total = total + weight * symbol
+    return total
+
+
+class Balance:
+    """Adapts a ρ towards the one at which a split variable and its multiplier have equally far to go."""
+
+    def __init__(self, like: Array, bias: float) -> None:
+        stride = next(k for k in count(like.size // _SAMPLE or 1) if math.gcd(k, like.size) == 1)
+        #: The entries to pass to `next_rho`. The stride has no factor in common with an image's width.
+        self.sample = slice(None, None, stride)
+        self._bias, self._marks = bias, np.zeros((2, like[self.sample].size), like.dtype)
+
+    def next_rho(self, rho: float, z: Array, multiplier: Array) -> float:
+        """From how far both have moved since the last call."""
+        marks = np.array([z, multiplier])
+        moves = [combine(old, new, 1.0, -1.0) for old, new in zip(self._marks, marks, strict=True)]
+        self._marks = marks
+        balanced = self._bias * math.sqrt(moves[1] / moves[0]) if moves[0] else math.inf if moves[1] else rho
+        factor = min(max(math.sqrt(balanced / rho), 1 / _MOST_CHANGE), _MOST_CHANGE)
+        return rho if 1 / _LEAST_CHANGE < factor < _LEAST_CHANGE else rho * factor
+
+
+class _Split:
+    """A term's variable z = prox(state), and its multiplier ρ (state − z)."""
+
+    def __init__(self, term: ProximalTerm, x: Array, rho: float, bias: float) -> None:
+        self.term, self.rho = term, rho
+        self.state = term.gamma.forward(x).copy()
+        self.z = term.prox(self.state, 1 / rho)
+        self.squared_gap = 0.0
+        self._balance = Balance(self.z, bias)
+
+    def multiplier(self) -> Array:
+        multiplier = scaled(self.state, self.rho)
+        combine(multiplier, self.z, -self.rho, 1.0)
+        return multiplier
+
+    def rebalance(self, scale: float) -> bool:
+        """Adapt ρ, keeping z and the multiplier, and say whether it changed."""
+        z, state, old = self.z[self._balance.sample], self.state[self._balance.sample], self.rho
+        self.rho = min(max(self._balance.next_rho(old, z, old * (state - z)), _LEAST_RHO * scale), _MOST_RHO * scale)
+        if self.rho != old:
+            combine(self.state, self.z, 1 - old / self.rho, old / self.rho)
+        return self.rho != old
+
+
+class ADMM(Method):
+    """Works in the type of `x`, which it moves in place. `visible` picks the part of x whose error counts."""
+
+    #: The factor on a norm's balanced ρ that measures best with the subclass's step in x.
+    _norm_bias: float
+
+    def __init__(self, objective: Objective, x: Array, visible: Callable[[Array], Array]) -> None:
+        super().__init__(objective)
+        self._x, self._estimate = x, ErrorEstimate(visible)
+        rho, box = _FIRST_RHO * objective.magnitude**2, objective.box
+        self._splits = [_Split(term, x, rho, 1.0 if term is box else self._norm_bias) for term in objective.terms]
+        # A split of x itself has the exact zeros and keeps the bounds.
+        self._shown = next((split.z for split in self._splits[::-1] if isinstance(split.term.gamma, Identity)), x)
+
+    @abstractmethod
+    def _prepare(self, quadratics: Quadratics) -> None:
+        """Set up the step in x, whose Hessian is AᴴA + Σ weight ΓᴴΓ."""
+
+    @abstractmethod
+    def _advance(self, gradient: Array, scratch: Array) -> float:
+        """Take a step, by `_move_splits` and then in x, and return the objective before it."""
+
+    @property
+    def x(self) -> Array:
+        return self._shown
+
+    def multipliers(self) -> Iterable[Array]:
+        return (split.multiplier() for split in self._splits)
+
+    def image(self, term: ProximalTerm) -> Array:
+        return self._splits[self.objective.terms.index(term)].z
+
+    def _quadratics(self) -> Quadratics:
+        ridge = [(self.objective.ridge_gamma, self.objective.ridge)] if self.objective.ridge else []
+        return [(split.term.gamma, split.rho) for split in self._splits] + ridge
+
+    def _rebalance(self) -> bool:
+        """Adapt every ρ, and say whether any changed."""
+        return sum(split.rebalance(self.objective.magnitude**2) for split in self._splits) > 0
+
+    def _move_splits(self, gradient: Array, scratch: Array) -> float:
+        """Move each z and multiplier to suit x. Set `gradient` to that of all but the data, and return the penalty."""
+        x, ridge = self._x, self.objective.ridge
+        penalty = self.objective.ridge_gradient(x, gradient) if ridge else 0.0
+        for index, split in enumerate(self._splits):
+            term, image = split.term, scratch[: split.z.size]
+            term.gamma.apply(x, image)
+            value, split.squared_gap = term.admm_step(image, split.state, split.z, 1 / split.rho, RELAXATION)
+            term.gamma.apply_adjoint(image, gradient, split.rho, float(bool(ridge or index)))
+            penalty += 2 * value
+        return penalty
+
+    def _drag(self) -> float:
+        """By how much more than usual the box's ρ slows the parts of x that only the squared penalty determines.
+
+        Their moves understate their error by as much.
+        """
+        objective = self.objective
+        if not objective.is_box_and_squares:
+            return 1.0
+        usual, rho = math.sqrt(objective.ridge) * objective.magnitude, self._splits[-1].rho
+        return max(rho / max(usual, rho / _MOST_DRAG), 1.0)
+
+    def _has_converged(self, rtol: float) -> bool:
+        """End a window of steps, and update the error."""
+        objective, estimate, rounding = self.objective, self._estimate, 30 * float(np.finfo(self._x.dtype).eps)
+        size = max(norm(self._x), 1e-6 * math.sqrt(objective.squared_norm(objective.data)) / objective.magnitude) or 1.0
+        gap = math.sqrt(max(split.squared_gap for split in self._splits)) / size
+        moved = estimate.measure(self.x)
+        estimate.error = min(max(moved * self._drag() if moved > rounding else moved, gap), 1.0)
+        if estimate.error <= rtol and objective.norms:  # A high pedestal is not to hide the edges on top of it.
+            rtol *= min(max(estimate.contrast() / _FAINT, _FAINTEST), 1.0)
+        return estimate.error <= max(rtol, rounding)
+
+    def steps(self, rtol: float) -> Iterator[Step]:
+        self._prepare(self._quadratics())
+        gradient = np.empty_like(self._x)
+        scratch = np.empty(max(self._x.size, *(split.z.size for split in self._splits)), self._x.dtype)
+        self._estimate.restart(self.x)
+        final = False
+        while not final:
+            value = self._advance(gradient, scratch)
+            if self._estimate.is_due():
+                final = self._has_converged(rtol)
+                if not final and self._rebalance():
+                    self._prepare(self._quadratics())
+            yield checked_step(self.x, value, self._estimate.error, final)

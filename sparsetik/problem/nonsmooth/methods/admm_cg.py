@@ -1,0 +1,100 @@
+"""ADMM for any operator, whose step in x is a few conjugate-gradient steps from the last x.
+
+The data's gradient is carried along, so a step costs one product each way and a restart costs nothing. That is why
+`krylov.cg`, which would begin by forming it, is not used.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ....backend.vectors import Array, combine, dot
+from ....operators.base import Operator
+from ....operators.transforms import Transform
+from ..objective import Objective
+from .admm import ADMM, Quadratics, symbol_of
+
+_REDUCTION, _MOST_INNER = 0.3, 50  # The inner steps end once the squared gradient has fallen to this share.
+_SINGLE_STEPS = 150  # With a symbol for A, one inner step serves best, unless the solve drags on beyond this.
+_REFRESH_EVERY = 100  # The recurrences drift.
+
+
+class ConjugateGradientADMM(ADMM):
+    """`has_symbol` says that the cosine transform nearly diagonalises AᴴA."""
+
+    name, _norm_bias = "ADMM", 1.2
+
+    def __init__(
+        self, objective: Objective, x: Array, visible: Callable[[Array], Array], preconditioned: bool, has_symbol: bool
+    ) -> None:
+        super().__init__(objective, x, visible)
+        self._preconditioned, self._single_steps = preconditioned, _SINGLE_STEPS if has_symbol else 0
+        self._grams: dict[Operator, Operator] = {}
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._residual = self.objective.residual(self._x)
+        self._data_gradient, self._age = self.objective.A.backward(self._residual).copy(), 0
+
+    def _prepare(self, quadratics: Quadratics) -> None:
+        A, real = self.objective.A, self._x.real.dtype
+        self._grams = {gamma: self._grams.get(gamma) or gamma.gram() for gamma, _ in quadratics}
+        self._weighted_grams = [(self._grams[gamma], weight) for gamma, weight in quadratics]
+        self._transform, self._gains = None, np.ones((), real)
+        if not self._preconditioned:
+            return
+        grid = max((operator.domain_shape for operator in (A, *self._grams)), key=len)
+        transform = Transform("cosine", grid)
+        symbol = symbol_of(quadratics, transform)
+        power = A.gram_symbol(transform) if A.domain_shape == grid else None
+        if symbol is not None and (symbol.ndim or power is not None):
+            normal = symbol + (self.objective.magnitude**2 if power is None else power)
+            self._transform, self.name = transform, "ADMM with the transform preconditioner"
+            self._gains = (1 / np.maximum(normal, 1e-12 * normal.max(initial=0))).astype(real)
+        elif (diagonal := A.gram_diagonal()) is not None:
+            diagonal = diagonal + sum(weight * gamma.magnitude() ** 2 for gamma, weight in quadratics)
+            self._gains = (1 / diagonal).astype(real)
+
+    def _precondition(self, gradient: Array) -> Array:
+        if not gradient.size:  # This rank holds none of the unknowns.
+            return gradient.copy()
+        return gradient * self._gains if self._transform is None else self._transform.filter(gradient, self._gains)
+
+    def _descend(self, direction: Array, slope: float, gradient: Array, scratch: Array) -> None:
+        """Move x to the minimum along a direction, and the residual and gradients with it."""
+        image = self.objective.A.forward(direction)
+        for index, (gram, weight) in enumerate(self._weighted_grams):
+            gram.apply(direction, scratch, weight, float(index > 0))
+        length = -slope / (self.objective.squared_norm(image) + dot(direction, scratch))
+        product = self.objective.A.backward(image)
+        for vector, change in (
+            (self._x, direction),
+            (self._residual, image),
+            (self._data_gradient, product),
+            (gradient, product),
+            (gradient, scratch),
+        ):
+            combine(vector, change, length, 1.0)
+        self._age += 1
+
+    def _advance(self, gradient: Array, scratch: Array) -> float:
+        penalty = self._move_splits(gradient, scratch)
+        if self._age >= _REFRESH_EVERY:
+            self._refresh()
+        misfit = self.objective.squared_norm(self._residual)
+        combine(gradient, self._data_gradient, 1.0, 1.0)
+        direction = self._precondition(gradient)
+        first = square = dot(gradient, direction)
+        for _ in range(_MOST_INNER):
+            if not square > 0:
+                break
+            self._descend(direction, square, gradient, scratch[: gradient.size])
+            if self._single_steps:
+                self._single_steps -= 1
+                break
+            descent, previous = self._precondition(gradient), square
+            square = dot(gradient, descent)
+            if square <= _REDUCTION * first:
+                break
+            combine(direction, descent, 1.0, square / previous)
+        return misfit + penalty

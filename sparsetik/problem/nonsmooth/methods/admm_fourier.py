@@ -1,0 +1,142 @@
+"""ADMM for a convolution that is seen through a frame or weights.
+
+The blurred image is split off too. What is left is diagonal on the torus, so the step in x is exact, in four FFTs.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....backend.compilation import kernel
+from ....backend.threads import side_by_side
+from ....backend.vectors import Array, combine, dot
+from ....operators.base import Embedding, Operator
+from ....operators.composed import Identity
+from ....operators.transforms import Transform, corner
+from ..objective import Objective
+from ..sweeps import sweep
+from .admm import ADMM, RELAXATION, Balance, Quadratics, symbol_of
+
+# The data's ρ starts at this share of the geometric mean of their curvature and the penalty's, and stays below twice
+# that. A larger one would hold still the pixels that no datum sees, and they would pass for converged.
+_USUAL_RHO = 0.4
+_LEAST_RHO = 1e-6  # Relative to the mean weight.
+
+
+def periodic_embedding(objective: Objective) -> Embedding | None:
+    """The periodic convolution that holds A, if every ΓᴴΓ is at most its periodic form there."""
+    embedding = objective.system.unweighted.embedding()
+    if embedding is None or not embedding.exact or objective.data.dtype.kind == "c":
+        return None
+    grid = objective.A.domain_shape
+
+    def fits(gamma: Operator) -> bool:
+        if gamma.transform == embedding.torus:
+            return embedding.torus.shape == grid
+        # First differences with free ends are some of the periodic ones. A Laplacian's rows at the edges are not.
+        return gamma.transform == Transform("cosine", grid) and gamma.range_shape != gamma.domain_shape
+
+    gammas = [objective.ridge_gamma, *(term.gamma for term in objective.terms)]
+    return embedding if all(isinstance(gamma, Identity) or fits(gamma) for gamma in gammas) else None
+
+
+def _blurred_start(objective: Objective, gain: float) -> Array:
+    """The data, continued beyond the frame, over the PSF's sum. From zero, the margins would take long to fill."""
+    system, frame, domain = objective.system, objective.A.range_shape, objective.A.domain_shape
+    if abs(gain) < objective.magnitude:  # The data look nothing like x.
+        return np.zeros(())
+    image = objective.data
+    if system.roots is not None:
+        roots = system.roots.astype(image.dtype, copy=False)
+        image = np.divide(image, roots, out=np.full_like(image, dot(image, roots) / dot(roots, roots)), where=roots > 0)
+    margins = [((size - seen) // 2, (size - seen + 1) // 2) for size, seen in zip(domain, frame, strict=True)]
+    return np.pad(image.reshape(frame) / gain, margins, "edge").ravel()
+
+
+class FourierADMM(ADMM):
+    """The blurred image's split has the variable z = state − multiplier / ρ, so that only `state` is stored."""
+
+    name, _norm_bias = "ADMM with Fourier solves", 0.55
+
+    def __init__(self, objective: Objective, x: Array, visible: Callable[[Array], Array], embedding: Embedding) -> None:
+        system, domain, torus = objective.system, objective.A.domain_shape, embedding.torus
+        if not x.any():
+            x[:] = _blurred_start(objective, float(embedding.response.flat[0].real) / system.unit)
+        super().__init__(objective, x, visible)
+
+        def on_torus(values: Any) -> Array:
+            flat = np.broadcast_to(values, objective.data.shape).astype(x.dtype)
+            return torus.padded(flat.reshape(objective.A.range_shape)).ravel()
+
+        self._torus, self._padded = torus, np.zeros(torus.shape, x.dtype)
+        self._roots, self._data = on_torus(1 if system.roots is None else system.roots), on_torus(objective.data)
+        self._mean_weight = dot(self._roots, self._roots) / objective.data.size
+        self._response = (embedding.response / system.unit).astype(np.result_type(x.dtype, np.complex64))
+        self._power = np.abs(self._response) ** 2
+        padding = [(0, period - size) for period, size in zip(torus.shape, domain, strict=True)]
+        self._coefficients = torus.forward(np.pad(x.reshape(domain), padding, "edge"))
+        self._state = torus.inverse(self._coefficients * self._response)
+        self._rho, self._most_rho, self._balance = 0.0, math.inf, Balance(self._state, 1.0)
+
+    def _scaled_multiplier(self, entries: slice) -> Array:
+        roots = self._roots[entries]
+        return roots * (roots * self._state[entries] - self._data[entries]) / (roots**2 + self._rho)
+
+    def _rebalance(self) -> bool:
+        old, scaled = self._rho, self._scaled_multiplier(self._balance.sample)
+        rho = self._balance.next_rho(old, self._state[self._balance.sample] - scaled, old * scaled)
+        rho = min(max(rho, _LEAST_RHO * self._mean_weight), self._most_rho)
+        if rho != old:
+            combine(self._state, self._scaled_multiplier(slice(None)), old / rho - 1, 1.0)
+            self._rho = rho
+        return super()._rebalance() or rho != old
+
+    def _prepare(self, quadratics: Quadratics) -> None:
+        symbol = symbol_of(quadratics, self._torus)
+        assert symbol is not None
+        curvature = float(np.mean(symbol)) / (float(self._power.max()) or 1.0)
+        usual = min(_USUAL_RHO * math.sqrt(self._mean_weight * curvature), self._mean_weight)
+        self._rho, self._most_rho = self._rho or usual, 2 * usual
+        normal = self._rho * self._power + symbol
+        self._inverse = (1 / np.maximum(normal, 1e-12 * normal.max())).astype(self._x.dtype)
+        self._data_gain = self._response.conj() * (self._rho * self._inverse)
+
+    def _data_half(self) -> tuple[float, Array]:
+        number, blurred = self._x.dtype.type, self._torus.inverse(self._coefficients * self._response)
+        (misfit,) = sweep(_fit, blurred, self._state, self._roots, self._data, number(self._rho), number(RELAXATION))
+        change = self._torus.forward(blurred)
+        change *= self._data_gain
+        return misfit, np.subtract(self._coefficients, change, out=change)
+
+    def _penalty_half(self, gradient: Array, scratch: Array) -> tuple[float, Array]:
+        torus, domain = self._torus, self.objective.A.domain_shape
+        self._x.reshape(domain)[...] = torus.inverse(self._coefficients.copy()).reshape(torus.shape)[corner(domain)]
+        penalty = self._move_splits(gradient, scratch)
+        self._padded[corner(domain)] = gradient.reshape(domain)
+        change = torus.forward(self._padded)
+        change *= self._inverse
+        return penalty, change
+
+    def _advance(self, gradient: Array, scratch: Array) -> float:
+        # The two halves are independent, and run side by side. So x is a step behind its coefficients.
+        halves = [partial(self._penalty_half, gradient, scratch), self._data_half]
+        (penalty, change), (misfit, coefficients) = side_by_side(halves, 12 * self._state.size)
+        np.subtract(coefficients, change, out=self._coefficients)
+        return penalty + misfit
+
+
+@kernel
+def _fit(image: Array, state: Array, roots: Array, data: Array, rho: Any, relaxation: Any) -> tuple[float]:
+    """One step of ADMM for ‖roots × image − data‖², which it returns. `image` becomes its gradient over ρ."""
+    misfit = 0.0
+    for i in range(image.size):
+        root, s = roots[i], state[i]
+        gain = root / (root * root + rho)
+        s += relaxation * (image[i] - s + gain * (root * s - data[i]))
+        misfit += (root * image[i] - data[i]) ** 2
+        multiplier = gain * (root * s - data[i])
+        state[i], image[i] = s, image[i] - s + multiplier + multiplier
+    return (misfit,)

@@ -1,0 +1,49 @@
+"""How far an iterate is from the limit, judged from how it has been moving."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ....backend.vectors import Array, combine, dot, norm
+
+_SHORTEST_WINDOW, _WINDOW_SHARE = 4, 0.15  # A window has at least this many steps, and this share of all so far.
+_FASTEST, _SLOWEST = 0.5, 0.85  # The range that is believed of the ratio of one window's move to the last one's.
+
+
+class ErrorEstimate:
+    """Measures the move over windows of growing length, and sums the geometric series that the moves suggest.
+
+    A single step says little, because these methods can crawl or circle. `visible` picks what the user sees of x.
+    """
+
+    def __init__(self, visible: Callable[[Array], Array] = np.asarray) -> None:
+        self._visible, self.window = visible, _SHORTEST_WINDOW
+
+    def restart(self, x: Array) -> None:
+        """Begin a solve at x. The windows keep their length: a warm start does not make the crawl any faster."""
+        self._mark = self._visible(x).flatten()
+        self._steps = self._marked_at = 0
+        self._move = 0.0
+        #: The estimated relative error, as of the end of the last window.
+        self.error = 1.0
+
+    def is_due(self) -> bool:
+        """Count a step, and say whether it ends a window."""
+        self._steps += 1
+        self.window = max(self.window, math.ceil(_WINDOW_SHARE * self._steps))
+        return self._steps - self._marked_at >= self.window
+
+    def measure(self, x: Array) -> float:
+        """End the window at x, and return the error."""
+        seen = self._visible(x).ravel()
+        move, size = math.sqrt(combine(self._mark, seen, 1.0, -1.0)), norm(seen)
+        ratio = min(max(move / self._move, _FASTEST), _SLOWEST) if self._move else _SLOWEST
+        self.error = min(move * ratio / (1 - ratio) / size, 1.0) if size else float(move > 0)
+        self._mark[:], self._marked_at, self._move = seen, self._steps, move
+        return self.error
+
+    def contrast(self) -> float:
+        """The share of the last measured x's norm that is not its mean."""
+        size, ones = norm(self._mark), np.ones_like(self._mark)
+        return math.sqrt(combine(ones, self._mark, 1.0, -dot(ones, self._mark) / dot(ones, ones))) / size if size else 1
