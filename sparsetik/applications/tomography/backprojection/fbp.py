@@ -9,7 +9,7 @@ from ....backend.threads import run_ranges
 from ....backend.vectors import Array, working_dtype
 from ....operators.base import check_choice
 from ....operators.beams import Beam, ConeBeam
-from ....operators.beams.kernels.copying import copy_matrices
+from ....operators.beams.kernels.copying import copy_planes
 from ....operators.beams.kernels.single_slice import for_each_slice, padded_lines
 from ....operators.beams.kernels.voxel_layout import padded_voxels
 from ..memory import backprojection_bytes, check_fits
@@ -91,7 +91,7 @@ def _add_to_lines(lines: Array, size: int, filtered: Array, radians: Array, ramp
 
 def _fill_volume(volume: Array, scan: Array, beam: ConeBeam, ramp: RampFilter) -> None:
     up = beam.elevation
-    voxels, rows = padded_voxels(volume)
+    voxels, inner = padded_voxels(volume)
     rise = ((np.arange(up.rows) - up.center) * up.pitch * beam.fan.divergence).astype(volume.dtype)[:, None]
 
     def add(batch: slice) -> None:
@@ -111,4 +111,4 @@ def _fill_volume(volume: Array, scan: Array, beam: ConeBeam, ramp: RampFilter) -
 
     for batch in _batches(len(scan), min(16, 1 + len(scan) // 16)):
         add(batch)
-    copy_matrices([pair[::-1] for pair in rows])
+    copy_planes(volume.transpose(1, 2, 0), inner)

@@ -21,13 +21,39 @@ _MOST_BINS = 200
 _MOST_PITCH = 200
 
 
-def binned_scan(sinogram: Array, beam: Beam) -> Scan:
-    """Some of the views, on a detector of a few dozen columns. Only in cone beam are rows merged too."""
-    columns, pitch = sinogram.shape[-1], beam.fan.pitch
+def stretch_if_flat(beam: Beam) -> tuple[Beam, Array]:
+    """A flat cone beam with all heights stretched, and the factor by which each ray of a view grows.
+
+    Coarse voxels are cubes, and a flat grid would be only one or two of them high. Any other beam stays as it is.
+    """
+    if not isinstance(beam, ConeBeam):
+        return beam, np.ones((), np.float32)
+    (slices, *plane), fan, up = beam.domain_shape, beam.fan, beam.elevation
+    height = max(slices, up.rows * up.pitch, 2 * abs(up.center - (up.rows - 1) / 2) * up.pitch)
+    # No taller than it is wide, and with a row of rays for each coarse slice.
+    times = max(int(min(max(plane) / height, _merged_columns(beam) * fan.pitch / max(up.pitch, 1))), 1)
+    level = 1 + ((np.arange(beam.range_shape[-1]) - fan.center) * fan.pitch * fan.divergence) ** 2
+    rise = (np.arange(up.rows)[:, None] - up.center) * up.pitch * fan.divergence
+    taller = beam.replace(
+        shape=(times * slices, *plane),
+        detector_spacing=(times * beam.detector_spacing[0], beam.detector_spacing[1]),
+        orbit_slice=times * (up.orbit + 0.5) - 0.5,
+    )
+    return taller, np.sqrt((level + (times * rise) ** 2) / (level + rise**2)).astype(np.float32)
+
+
+def _merged_columns(beam: Beam) -> int:
+    """How many of the detector's columns make one of a coarse scan's."""
+    columns, pitch = beam.range_shape[-1], beam.fan.pitch
     # A small grid in a wide field of view needs finer bins.
     wanted = min(math.ceil(columns / _BINS), min(beam.domain_shape[-2:]) / (10 * pitch))
     wanted = max(wanted, columns / _MOST_BINS, min(4, columns // 12), 1)
-    merged = int(min(wanted, _MOST_PITCH / pitch, _MOST_PITCH * pitch) or 1)
+    return int(min(wanted, _MOST_PITCH / pitch, _MOST_PITCH * pitch) or 1)
+
+
+def binned_scan(sinogram: Array, beam: Beam) -> Scan:
+    """Some of the views, on a detector of a few dozen columns. Only in cone beam are rows merged too."""
+    merged, pitch = _merged_columns(beam), beam.fan.pitch
     views = spread_views(beam, VIEWS)
     lines, center = _merge([sinogram[view] for view in views], -1, merged, beam.fan.center)
     changes: dict[str, Any] = {"detectors": lines[0].shape[-1], "center": center}
@@ -94,14 +120,14 @@ class CoarseGrid(NamedTuple):
         orbit = {"orbit_slice": -self.bottom / self.step} if isinstance(beam, ConeBeam) else {}
         return beam.replace(shape=self.shape, pixel_size=self.step * beam.pixel_size, **orbit)
 
-    def on_grid(self, values: Array, beam: Beam) -> Array:
-        """Flat values on this grid, interpolated on the beam's."""
+    def on_grid(self, values: Array, beam: Beam, stretch: int) -> Array:
+        """Flat values on this grid, interpolated on the beam's, whose heights were multiplied by `stretch`."""
         from scipy.ndimage import affine_transform
 
         scales = np.full(len(self.shape), 1 / self.step)
         offsets = (np.array(self.shape) - 1 - (np.array(beam.domain_shape) - 1) * scales) / 2
         if isinstance(beam, ConeBeam):
-            offsets[0] = (-beam.orbit_slice - self.bottom) / self.step
+            scales[0], offsets[0] = stretch / self.step, (-beam.orbit_slice * stretch - self.bottom) / self.step
         elif len(self.shape) == 3:
             scales[0], offsets[0] = 1, 0
         return affine_transform(values.reshape(self.shape), scales, offsets, beam.domain_shape, order=1, mode="nearest")

@@ -14,18 +14,23 @@ from ....operators.beams import Beam, ConeBeam
 from ..backprojection.fbp import fbp
 from ..preprocessing.dead_rays import filled_sinogram
 from ..scan import Scan, spread_views
-from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve
+from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve, stretch_if_flat
 
 OUTSIDES = ("auto", "sample", "air", "ignore")
 
 
-def _whole_sample(scan: Scan) -> tuple[CoarseGrid, Array]:
-    """A coarse image of the sample, within the grid and around it, that agrees with the rays."""
-    coarse, views = binned_scan(scan.sinogram, scan.beam), spread_views(scan.beam, VIEWS)
-    box = CoarseGrid.of_sample(scan.beam, coarse.beam)
+def _whole_sample(scan: Scan, beam: Beam, growth: Array) -> tuple[CoarseGrid, Array]:
+    """A coarse image of the sample, within the grid and around it, that agrees with the rays.
+
+    `beam` and `growth` are from `stretch_if_flat`.
+    """
+    views = spread_views(beam, VIEWS)
+    sinogram, beam = scan.sinogram[views], beam.replace(views=views)
+    sinogram *= growth
+    coarse = binned_scan(sinogram, beam)
+    box = CoarseGrid.of_sample(beam, coarse.beam)
     # The rays do not fix the interior's mean level, so the model stays near the backprojection's guess.
-    guess = fbp(scan.sinogram[views], box.seen_by(scan.beam.replace(views=views)))
-    seen = box.seen_by(coarse.beam)
+    guess, seen = fbp(sinogram, box.seen_by(beam)), box.seen_by(coarse.beam)
     damping = 0.02 * seen.magnitude() * math.sqrt(seen.domain_shape[-1])
     return box, coarse_solve(seen, coarse.sinogram, damping, guess, steps=300).x
 
@@ -65,9 +70,13 @@ def complete_scan(scan: Scan, outside: str) -> Scan:
     scan = scan._replace(sinogram=filled_sinogram(scan))
     sinogram = np.pad(scan.sinogram, pads)
     if outside == "sample":
-        box, model = _whole_sample(scan)
+        taller, growth = stretch_if_flat(scan.beam)
+        box, model = _whole_sample(scan, taller, growth)
         measured = tuple(slice(start, start + size) for (start, _), size in zip(pads, scan.sinogram.shape, strict=True))
-        sinogram[measured] -= box.seen_by(scan.beam).forward(model).reshape(scan.sinogram.shape)
-        beam.apply(box.on_grid(model, beam).ravel(), sinogram.reshape(-1), 1.0, 1.0)
+        modelled = box.seen_by(taller).forward(model).reshape(scan.sinogram.shape)
+        sinogram[measured] -= np.divide(modelled, growth, out=modelled)
+        del modelled
+        inside = box.on_grid(model, beam, taller.domain_shape[0] // beam.domain_shape[0])
+        beam.apply(inside.ravel(), sinogram.reshape(-1), 1.0, 1.0)
     # The outermost pixels are often dead.
     return Scan(beam, sinogram, None if scan.weights is None else np.pad(scan.weights, pads, "maximum", stat_length=4))

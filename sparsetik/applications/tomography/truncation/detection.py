@@ -8,7 +8,7 @@ from ....backend.vectors import Array
 from ....operators.beams import Beam, ConeBeam
 from ..preprocessing.dead_rays import filled_sinogram
 from ..scan import Scan, noise_level, spread_views
-from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve
+from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve, stretch_if_flat
 
 # Line integrals below this share of the largest are taken for air.
 _AIR = 0.03
@@ -70,14 +70,15 @@ def _overhangs(scan: Scan) -> bool:
 
 def _fits_better_unconfined(sinogram: Array, paths: Array, beam: Beam) -> bool:
     """Whether a wider grid explains a truncated scan much better. `paths` are the rays' lengths in the grid."""
-    scan = binned_scan(sinogram, beam)
+    beam, growth = stretch_if_flat(beam)
+    scan = binned_scan(sinogram * growth, beam)
     edges = [scan.sinogram.take([0, -1], axis).max() for axis in range(1, sinogram.ndim)]
     # The border of a coarse grid must not reach the source.
     too_near = (beam.radius + 2 * scan.beam.fan.pitch) * beam.fan.divergence >= 1
     if too_near or max(edges) < _AIR * scan.sinogram.max():
         return False
     # Coarse pixels misplace the edge of a grid that is full, so the fine grid accounts for its mean level.
-    level = binned_scan(paths, beam).sinogram
+    level = binned_scan(paths * growth, beam).sinogram
     mean = np.vdot(level.astype(float), scan.sinogram) / (np.vdot(level, level) or 1)
     grids = [make(beam, scan.beam).seen_by(scan.beam) for make in (CoarseGrid.of_grid, CoarseGrid.of_sample)]
     within, around = (

@@ -6,8 +6,6 @@ from ....backend.compilation import kernel
 from ....backend.threads import run_ranges
 from ....backend.vectors import Array
 
-Pairs = list[tuple[Array, Array]]
-
 
 @kernel
 def copy_matrix(target: Array, source: Array, scale: float, keep: float) -> None:
@@ -20,11 +18,40 @@ def copy_matrix(target: Array, source: Array, scale: float, keep: float) -> None
                 target[row, column] = scale * source[row, column] + kept
 
 
-def copy_matrices(pairs: Pairs, scale: float = 1.0, keep: float = 0.0) -> None:
-    """`copy_matrix` for each (target, source), shared among threads."""
+@kernel
+def _copy_planes(target: Array, source: Array, start: int, stop: int, scale: float, keep: float) -> None:
+    for plane in range(start, stop):
+        copy_matrix(target[plane], source[plane], scale, keep)
 
-    def run(start: int, stop: int) -> None:
-        for target, source in pairs[start:stop]:
-            copy_matrix(target, source, scale, keep)
 
-    run_ranges(run, len(pairs), sum(target.size for target, _ in pairs))
+def copy_planes(target: Array, source: Array, scale: float = 1.0, keep: float = 0.0) -> None:
+    """`copy_matrix` along the first axis, shared among threads."""
+    run_ranges(lambda start, stop: _copy_planes(target, source, start, stop, scale, keep), len(target), target.size)
+
+
+@kernel
+def _read_bundles(views: Array, scan: Array, bundles: Array, start: int, stop: int) -> None:
+    for own in range(start, stop):
+        bundle = bundles[own]
+        span = slice(bundle.first, bundle.first + bundle.count)
+        copy_matrix(views[own, span], scan[bundle.index, span], 1.0, 0.0)
+
+
+@kernel
+def _write_bundles(scan: Array, views: Array, bundles: Array, start: int, stop: int, scale: float, keep: float) -> None:
+    for own in range(start, stop):
+        bundle = bundles[own]
+        span = slice(bundle.first, bundle.first + bundle.count)
+        copy_matrix(scan[bundle.index, span], views[own, span], scale, keep)
+
+
+def read_bundles(views: Array, scan: Array, bundles: Array) -> None:
+    """Copy each bundle's rays from a scan, (row, angle, column), to padded `views`, (bundle, column, row)."""
+    views, scan = views[..., : len(scan)], scan.transpose(1, 2, 0)
+    run_ranges(lambda start, stop: _read_bundles(views, scan, bundles, start, stop), len(bundles), views.size)
+
+
+def write_bundles(scan: Array, views: Array, bundles: Array, scale: float, keep: float) -> None:
+    """The reverse of `read_bundles`, with the factors of `copy_matrix`."""
+    views, scan = views[..., : len(scan)], scan.transpose(1, 2, 0)
+    run_ranges(lambda *span: _write_bundles(scan, views, bundles, *span, scale, keep), len(bundles), views.size)

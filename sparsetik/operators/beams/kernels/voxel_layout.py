@@ -9,18 +9,18 @@ import numpy as np
 
 from ....backend.threads import run_ranges, threads_for
 from ....backend.vectors import Array
-from .copying import Pairs, copy_matrices
+from .copying import copy_planes, read_bundles, write_bundles
 from .rays import turned
 from .simd import Pointer, address, advance, aligned_zeros, kernel_helper, padded
 
 Layout = tuple[Pointer, int, int]
 
 
-def padded_voxels(volume: Array) -> tuple[Array, Pairs]:
-    """Zeros indexed (y, x, slice) with a border, and each of their rows paired with the volume's."""
+def padded_voxels(volume: Array) -> tuple[Array, Array]:
+    """Zeros indexed (y, x, slice) with a border, and a view of the part within it."""
     slices, height, breadth = volume.shape
     voxels = aligned_zeros((height + 2, breadth + 2, padded(slices)), volume.dtype)
-    return voxels, list(zip(voxels[1:-1, 1:-1, :slices], volume.transpose(1, 2, 0), strict=True))
+    return voxels, voxels[1:-1, 1:-1, :slices]
 
 
 @kernel_helper
@@ -35,15 +35,13 @@ def column_at(array: Layout, first: int, second: int) -> Pointer:
     return advance(array[0], first * array[1] + second * array[2])
 
 
-def _batches(scan: Array, turns: dict[int, Array], size: int) -> Iterator[tuple[int, Array, Array, Pairs]]:
-    """A turn, some of its bundles, scratch indexed (bundle, column, row), and that paired with the scan."""
+def _batches(scan: Array, turns: dict[int, Array], size: int) -> Iterator[tuple[int, Array, Array]]:
+    """A turn, some of its bundles, and scratch indexed (bundle, column, row)."""
     rows, angles, columns = scan.shape
     views = aligned_zeros((min(size, angles), columns, padded(rows)), scan.dtype)
     for turn, bundles in turns.items():
         for batch in np.array_split(bundles, -(-len(bundles) // size)):
-            spans = [(view, slice(first, first + count)) for view, first, count, *_ in batch.tolist()]
-            pairs = [(views[own, span, :rows], scan[:, view, span].T) for own, (view, span) in enumerate(spans)]
-            yield turn, batch, views[: len(batch)], pairs
+            yield turn, batch, views[: len(batch)]
 
 
 def project_voxels(
@@ -56,8 +54,8 @@ def project_voxels(
     keep: float,
 ) -> None:
     """Set ``scan = scale * A volume + keep * scan``, by ``project(views, voxels, bundles, columns)``."""
-    voxels, rows = padded_voxels(volume)
-    copy_matrices(rows)
+    voxels, inner = padded_voxels(volume)
+    copy_planes(inner, volume.transpose(1, 2, 0))
 
     def share(views: Array, grid: Array, batch: Array) -> None:
         work = len(batch) * volume.size / 16
@@ -66,10 +64,10 @@ def project_voxels(
         owners = np.arange(scan.shape[2]) // max(1, scan.shape[2] // (4 * threads)) % threads
         run_ranges(lambda thread, _: project(views, grid, batch, np.flatnonzero(owners == thread)), threads, work)
 
-    for turn, batch, views, pairs in _batches(scan, turns, batch_size):
+    for turn, batch, views in _batches(scan, turns, batch_size):
         views.fill(0)
         share(views, turned(voxels, turn), batch)
-        copy_matrices([pair[::-1] for pair in pairs], scale, keep)
+        write_bundles(scan, views, batch, scale, keep)
 
 
 def backproject_voxels(
@@ -82,13 +80,13 @@ def backproject_voxels(
     keep: float,
 ) -> None:
     """Set ``volume = scale * Aᵀ scan + keep * volume``, by ``backproject(voxels, views, bundles, lines)``."""
-    voxels, rows = padded_voxels(volume)
+    voxels, inner = padded_voxels(volume)
 
     def share(grid: Array, views: Array, batch: Array) -> None:
         work = len(batch) * volume.size / 16
         run_ranges(lambda top, bottom: backproject(grid, views, batch, (top, bottom)), len(grid) - 2, work)
 
-    for turn, batch, views, pairs in _batches(scan, turns, batch_size):
-        copy_matrices(pairs)
+    for turn, batch, views in _batches(scan, turns, batch_size):
+        read_bundles(views, scan, batch)
         share(turned(voxels, turn), views, batch)
-    copy_matrices([pair[::-1] for pair in rows], scale, keep)
+    copy_planes(volume.transpose(1, 2, 0), inner, scale, keep)
