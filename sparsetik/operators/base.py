@@ -28,12 +28,14 @@ class Embedding(NamedTuple):
     """A convolution as part of a periodic one.
 
     The operator's input and output fill the leading corner of `torus`, where it multiplies by `response`.
-    Unless `exact`, that holds only away from the edges.
+    Unless `exact`, that holds only away from the edges. If `cut_off`, the input is zero beyond them, and
+    mirroring it there instead would be a poor likeness.
     """
 
     torus: Transform
     response: Array
     exact: bool
+    cut_off: bool = False
 
 
 class Operator(LinearOperator):

@@ -138,7 +138,12 @@ class Blur(Operator):
         return None
 
     def embedding(self) -> Embedding:
-        return Embedding(self._torus, self._response, self.boundary in ("unknown", "periodic"))
+        response = self._response
+        # Under a bell-shaped PSF, whose response never changes sign, the edges matter least.
+        cut_off = self.boundary == "zero" and not (
+            self._is_symmetric() and response.real.min() > -1e-3 * response.real.max()
+        )
+        return Embedding(self._torus, response, self.boundary in ("unknown", "periodic"), cut_off)
 
     def cost(self) -> float:
         return 12.0 * self._response.size

@@ -193,10 +193,10 @@ class Preconditioners:
         if transform is None:
             return None
         if self._roots is None or self._A.embedding() is None:
-            return Built(transform, "transform", transform.condition)
+            return Built(transform, "transform", transform.condition, transform.least)
         # The transform takes every datum to have the mean weight. One that has less leaves a weak direction.
         lightest = float(self._roots.min()) ** 2 / float(np.mean(np.square(self._roots), dtype=float))
-        least = 1 - (1 - lightest) * transform.leverage
+        least = min(1 - (1 - lightest) * transform.leverage, transform.least)
         coverage = self._coverage
         if self.penalty is None or coverage is None:
             return Built(transform, "transform", transform.condition, least)

@@ -1,5 +1,6 @@
 """Preconditioners from a transform in which AᴴA + λ²ΓᴴΓ is nearly diagonal."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,14 @@ from ..operators.base import Embedding, Operator, Shape
 from ..operators.transforms import Transform, corner
 from .toeplitz import ToeplitzInverses
 
+_LEAKAGE = 2e-3  # Of the greatest power, to every frequency.
+
 
 class TransformPreconditioner:
     """Divides by the symbol of the normal equations."""
+
+    #: The least eigenvalue of the preconditioned equations, if it is known to be small.
+    least = math.inf
 
     def __init__(self, transform: Transform, power: Array, penalty: Array, dtype: DTypeLike = np.float64) -> None:
         self._transform = transform
@@ -41,6 +47,27 @@ class TransformPreconditioner:
             wide = {"f": x.dtype, "c": np.result_type(x.dtype, np.complex64)}
             self._cast[x.dtype] = [gain.astype(wide[gain.dtype.kind], copy=False) for gain in self._gains()]
         return self._apply(x, *self._cast[x.dtype])
+
+
+class CutOffPreconditioner(TransformPreconditioner):
+    """For a convolution whose input and output both end at the frame.
+
+    The cut spreads every wave over the spectrum, so no frequency is as weak as the symbol says. Dividing by the bare
+    symbol would amplify the edges, and take more steps than no preconditioner at all.
+    """
+
+    def __init__(self, embedding: Embedding, domain: Shape, penalty: Array) -> None:
+        power = np.abs(embedding.response) ** 2
+        leakage = _LEAKAGE * float(power.max())
+        super().__init__(embedding.torus, power + leakage, penalty)
+        self._domain, weakest = domain, float(np.min(power + penalty))
+        self.least = max(weakest / (weakest + leakage), 1e-16)
+        self.condition /= self.least
+
+    def _apply(self, x: Array, *gains: Array) -> Array:
+        torus = self._transform
+        filtered = torus.filter(torus.padded(x.reshape(self._domain)), *gains)
+        return filtered.reshape(torus.shape)[corner(self._domain)].ravel()
 
 
 class FramePreconditioner(TransformPreconditioner):
@@ -92,14 +119,17 @@ class FramePreconditioner(TransformPreconditioner):
 
 def transform_preconditioner(A: Operator, gamma: Operator, lam: float) -> TransformPreconditioner | None:
     """The best preconditioner that the operators' symbols allow, or None if they have none."""
-    embedding = A.embedding()
-    exact = embedding is not None and embedding.exact
-    transform = embedding.torus if embedding and exact else Transform("cosine", A.domain_shape)
-    penalty = gamma.gram_symbol(transform) if gamma.domain_shape == A.domain_shape else None
-    if penalty is None:
+    if gamma.domain_shape != A.domain_shape:
         return None
-    if embedding and exact and transform.shape != A.range_shape:
-        return FramePreconditioner(embedding, A.domain_shape, A.range_shape, lam**2 * penalty)
+    embedding = A.embedding()
+    on_torus = embedding if embedding and (embedding.exact or embedding.cut_off) else None
+    transform = on_torus.torus if on_torus else Transform("cosine", A.domain_shape)
+    if (penalty := gamma.gram_symbol(transform)) is None:
+        return None
+    if on_torus and on_torus.cut_off:
+        return CutOffPreconditioner(on_torus, A.domain_shape, lam**2 * penalty)
+    if on_torus and transform.shape != A.range_shape:
+        return FramePreconditioner(on_torus, A.domain_shape, A.range_shape, lam**2 * penalty)
     power = A.gram_symbol(transform)
     dtype: Any = np.float32 if 1e-12 < lam < 1e12 else np.float64  # The symbol is only approximate, and may be large.
     return None if power is None else TransformPreconditioner(transform, power, lam**2 * penalty.astype(dtype), dtype)
