@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..applications.single_column import status_of
 from ..backend.vectors import Array
 from ..operators.warn import warn
 from ..problem.result import LambdaWarning, Status
 from ..rules.catalogue import RULES, Rule
 from ..rules.choice import Choice, Verdict
 from ..rules.leave_one_out import Smoother, leave_one_out
-from ..rules.plug_in import plug_in
 from ..spectral.spectrum import Spectrum
 
 
@@ -39,16 +39,17 @@ def exact_choices(name: str, smoother: Smoother) -> list[Choice]:
     """Each target's λ, from a full decomposition."""
     if name in ("auto", "loo"):
         return leave_one_out(smoother)
-    spectra = [smoother.spectrum(column) for column in range(smoother.outside.shape[1])]
     if name == "plugin":
-        return [Rule(plug_in).choose(spectrum, None) for spectrum in spectra]
+        lams = np.where(smoother.is_trivial, smoother.greatest, smoother.plug_in())
+        return [Choice(lam, Verdict.FOUND if lam else Verdict.NO_NOISE) for lam in lams.tolist()]
+    spectra = map(smoother.spectrum, range(smoother.outside.shape[1]))
     # With many precise data, the best λ lies far below the least singular value. An empty node widens the search.
     widened = (replace(item, counts=item.counts.with_node(item.extent[0] / 100, 0)) for item in spectra)
     return [regression_rule(name).choose(spectrum, None) for spectrum in widened]
 
 
 def alphas_and_statuses(choices: list[Choice]) -> tuple[Array, list[Status]]:
-    statuses = [Status.CONVERGED if verdict is Verdict.FOUND else Status[verdict.name] for _, verdict, *_ in choices]
+    statuses = [status_of(choice.verdict) for choice in choices]
     return np.array([choice.lam**2 for choice in choices]), statuses
 
 

@@ -1,6 +1,5 @@
 """`KernelRidge`: ridge regression in a kernel's feature space."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,21 +8,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..backend.vectors import Array
 from ..krylov.cg import IndefiniteError
-from ..operators.warn import warn
-from ..problem.result import ConvergenceWarning, Status, worst
-from .alphas import alphas_and_statuses, exact_choices, warn_if_unresolved
-from .design import design_of
-from .kernel_direct import KernelPath, by_cholesky
-from .kernel_iterative import KernelIteration
-from .kernel_matrix import KernelMatrix, cross_product
-from .kernels import Kernel, kernel_of
-from .options import LONGEST_DIRECT_SIDE, check_iteration, checked_alpha, insists_on_direct
-from .ridge import Ridge
-from .ridge_direct import RidgePath
+from ..problem.result import worst
+from .kernel.direct import fit_directly
+from .kernel.functions import Kernel, kernel_of
+from .kernel.iterative import fit_iteratively
+from .kernel.matrix import KernelFit, KernelMatrix, cross_product
+from .linear.design import design_of
+from .linear.direct import RidgePath
+from .linear.fit import fit_linear
+from .options import LONGEST_DIRECT_SIDE, check_solver_options, checked_alpha, insists_on_direct
 from .samples import Samples
 
 _RULES = ("auto", "loo", "gcv", "reml")
-_MOST_STORED = 2500  # Samples up to which `method="auto"` holds the kernel matrix.
+# The samples up to which `method="auto"` holds the kernel matrix: for one given α, and otherwise.
+_MOST_FACTORED, _MOST_DECOMPOSED = 4000, 2500
 
 
 def _check_interpolation(direct: bool) -> None:
@@ -54,10 +52,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     fit_intercept : bool
         The intercept is not penalised.
     method : {"auto", "direct", "iterative"}
-        "direct" holds the kernel matrix, for up to 10,000 samples, and "auto" takes it up to 2,500.
-        "iterative" is Nyström-preconditioned conjugate gradients, which never hold it.
+        "direct" holds the kernel matrix, for up to 10,000 samples, and "auto" takes it up to 2,500, or 4,000
+        for one given `alpha`. "iterative" is preconditioned conjugate gradients, which never hold it.
     rtol : float
-        The relative error in `dual_coef_` that the iteration aims at.
+        The relative error in `dual_coef_` that the iteration aims at. The fitted values get at most ten times that.
     seed : int
         For the preconditioner and the random probes.
 
@@ -101,74 +99,48 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A `sample_weight` of 3 is the same as three copies of the row."""
-        check_iteration(self)
+        check_solver_options(self)
         samples = Samples(self, X, y, sample_weight)
         alpha, kernel = checked_alpha(self.alpha, _RULES, samples.targets.shape[1]), kernel_of(self, samples)
         if isinstance(alpha, str) and alpha == "auto":
             samples.merge_copies(kernel.features)
-        fit = self._by_features if self.kernel == "linear" else partial(self._by_samples, kernel)
-        duals, offsets, alphas, statuses = fit(samples, alpha)
+        fit = self._by_features(samples, alpha) if self.kernel == "linear" else self._by_samples(kernel, samples, alpha)
         self._kernel, self.X_fit_ = kernel, samples.X
-        self.dual_coef_ = samples.shaped((samples.roots[:, None] * duals).T).T
-        self.intercept_ = samples.shaped(samples.means - offsets)
-        self.alpha_, self.status_ = samples.shaped(alphas), worst(statuses)
+        self.dual_coef_ = samples.shaped((samples.roots[:, None] * fit.duals).T).T
+        self.intercept_ = samples.shaped(samples.means - fit.levels / np.sqrt(samples.weights.sum()))
+        self.alpha_, self.status_ = samples.shaped(fit.alphas), worst(fit.statuses)
         return self
 
-    def _by_features(self, samples: Samples, alpha: str | Array) -> tuple[Array, Array, Array, list[Status]]:
+    def _by_features(self, samples: Samples, alpha: str | Array) -> KernelFit:
         """The linear kernel's fit is `Ridge`'s, which is quicker, and keeps features that X Xᵀ would round away."""
         design, means = design_of(samples)
-        ridge = Ridge(method=self.method, rtol=self.rtol / 100, seed=self.seed)
-        coefficients, alphas, statuses = ridge._solve(design, means, samples, alpha)
-        duals = (samples.targets - design.times(coefficients)) / np.where(alphas, alphas, 1)
+        coefficients, alphas, statuses = fit_linear(
+            design, means, samples, alpha, method=self.method, positive=False, rtol=self.rtol / 100, seed=self.seed
+        )
+        duals = (samples.targets - design @ coefficients) / np.where(alphas, alphas, 1)
         if not alphas.all():
             _check_interpolation(self.method != "iterative" and min(design.shape) <= LONGEST_DIRECT_SIDE)
             duals = np.where(alphas, duals, RidgePath(design, means, samples).least_norm_duals())
         # The prediction is x·coefficients: the kernel at one made-up sample for each target.
         self._right, self._loads = coefficients.T, samples.shaped(np.eye(alphas.size))
-        return duals, means @ coefficients, alphas, statuses
+        return KernelFit(duals, means @ coefficients * np.sqrt(samples.weights.sum()), alphas, statuses)
 
-    def _by_samples(
-        self, kernel: Kernel, samples: Samples, alpha: str | Array
-    ) -> tuple[Array, Array, Array, list[Status]]:
-        """The dual coefficients, the mean of the function that they give, the alphas and the statuses."""
+    def _by_samples(self, kernel: Kernel, samples: Samples, alpha: str | Array) -> KernelFit:
         rule, size = alpha if isinstance(alpha, str) else None, samples.roots.size
-        direct = insists_on_direct(self.method, rule, size) or (self.method == "auto" and size <= _MOST_STORED)
+        most = _MOST_DECOMPOSED if isinstance(alpha, str) or np.ptp(alpha) else _MOST_FACTORED
+        direct = insists_on_direct(self.method, rule, size) or (self.method == "auto" and size <= most)
         if not isinstance(alpha, str) and not alpha.all():
             _check_interpolation(direct)
         matrix = KernelMatrix(kernel, samples)
         try:
-            duals, alphas, statuses = (self._directly if direct else self._iteratively)(matrix, samples, alpha)
+            if direct:
+                fit = fit_directly(matrix, samples, alpha)
+            else:
+                fit = fit_iteratively(matrix, samples, alpha, self.rtol, self.seed)
         except IndefiniteError:
             raise ValueError("the kernel is not positive semidefinite, or alpha is below its rounding error") from None
-        duals = matrix.projected(duals)
-        self._right, self._loads = matrix.right.copy(), samples.shaped((samples.roots[:, None] * duals).T).T
-        return duals, matrix.level_image @ duals / np.sqrt(samples.weights.sum()), alphas, statuses
-
-    def _directly(
-        self, matrix: KernelMatrix, samples: Samples, alpha: str | Array
-    ) -> tuple[Array, Array, list[Status]]:
-        if isinstance(alpha, str):
-            path = KernelPath(matrix, samples)
-            alphas, statuses = alphas_and_statuses(exact_choices(alpha, path.smoother))
-            return path.solve(alphas), alphas, statuses
-        if (duals := by_cholesky(matrix, samples, alpha)) is not None:
-            return duals, alpha, [Status.CONVERGED]
-        path = KernelPath(matrix, samples)
-        if path.resolves(alpha):
-            return path.solve(alpha), alpha, [Status.CONVERGED]
-        warn("alpha is lost in the kernel's rounding error; raise it, or scale the features alike", ConvergenceWarning)
-        return path.solve(alpha), alpha, [Status.ILL_CONDITIONED]
-
-    def _iteratively(
-        self, matrix: KernelMatrix, samples: Samples, alpha: str | Array
-    ) -> tuple[Array, Array, list[Status]]:
-        iteration = KernelIteration(matrix, samples, 0.0 if isinstance(alpha, str) else alpha.min(), self.seed)
-        alphas, statuses = alphas_and_statuses(iteration.search(alpha)) if isinstance(alpha, str) else (alpha, [])
-        warn_if_unresolved(statuses)
-        duals, endings = iteration.solve(alphas, self.rtol)
-        if not worst(endings).converged:
-            warn('the iteration stopped short of rtol; raise alpha or rtol, or use method="direct"', ConvergenceWarning)
-        return duals, alphas, statuses + endings
+        self._right, self._loads = matrix.right.copy(), samples.shaped((samples.roots[:, None] * fit.duals).T).T
+        return fit
 
     def predict(self, X: Any) -> Array:
         """The fitted function at each row of X."""

@@ -12,16 +12,15 @@ from ..problem.inputs import checked_number, checked_seed
 LONGEST_DIRECT_SIDE = 10_000
 
 
-def check_iteration(estimator: Any) -> None:
+def check_solver_options(estimator: Any) -> None:
     check_choice("method", estimator.method, ("auto", "direct", "iterative"))
     checked_number("rtol", estimator.rtol)
     checked_seed(estimator.seed)
 
 
-def check_flags(estimator: Any, *names: str) -> None:
-    for name in names:
-        if not isinstance(getattr(estimator, name), bool | np.bool_):
-            raise ValueError(f"{name} must be True or False, not {getattr(estimator, name)!r}")
+def check_flag(estimator: Any, name: str) -> None:
+    if not isinstance(value := getattr(estimator, name), bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
 
 
 def checked_alpha(alpha: Any, rules: tuple[str, ...], targets: int) -> str | Array:

@@ -7,7 +7,7 @@ import scipy.sparse
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from ..backend.vectors import Array
-from .options import check_flags
+from .options import check_flag
 
 _FEW_REPLICATES = 1.05  # Distinct samples for each distinct row of X.
 
@@ -31,17 +31,21 @@ class Samples:
         The square roots of the weights.
     level : array
         The unit vector along `roots`, which an intercept fits; zero without one.
+    shares : array
+        The part of each row that is one observation.
     count : float
         The number of observations, less one for an intercept.
     """
 
     def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> None:
-        check_flags(estimator, "fit_intercept")
+        check_flag(estimator, "fit_intercept")
         options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "multi_output": True, "y_numeric": True}
         X, y = validate_data(estimator, X, y, **options)
         if not isinstance(y, np.ndarray):
             raise TypeError("y must be dense; pass y.toarray()")
-        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        weights = np.ones(len(y))
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         if not weights.all():
             if not weights.any():
                 raise ValueError("every sample_weight is zero, so there is nothing to fit")
@@ -51,9 +55,10 @@ class Samples:
 
     def _hold(self, X: Any, y: Array, weights: Array, observations: Array) -> None:
         self.X, self._y, self.weights, self.roots = X, y, weights, np.sqrt(weights)
+        self.is_unweighted = bool((weights == 1).all())
         self.level = self.roots * (self.has_intercept / np.sqrt(weights.sum()))
         self.shares, self.count = 1 / observations, float(observations.sum()) - self.has_intercept
-        self.targets, self.means = self.standardised(y)
+        self.targets, self.means = self.weighted_and_centred(y)
 
     def merge_copies(self, features: float) -> None:
         """Make a row and its copies one observation, if a model of this many features can fit every row exactly.
@@ -61,9 +66,10 @@ class Samples:
         Each copy would predict the others perfectly, so a rule would see no noise. The fit at any α is unchanged.
         """
         X, capacity, size = self.X, features + self.has_intercept, len(self._y)
-        responses = np.unique(self._y[:, 0]).size
-        if responses > capacity:
-            return
+        # With many more rows than features, the first few settle the matter.
+        for head in (int(min(4 * capacity, size)), size):
+            if (responses := np.unique(self._y[:head, 0]).size) > capacity:
+                return
         firsts, rows = np.arange(size), set[int]()
         if responses < size:
             seen: dict[tuple[int, bytes], int] = {}
@@ -79,7 +85,7 @@ class Samples:
         X = X if kept.size == size else X[kept]
         self._hold(X, self._y[kept], np.bincount(firsts, self.weights)[kept], np.ones(kept.size))
 
-    def standardised(self, columns: Array) -> tuple[Array, Array]:
+    def weighted_and_centred(self, columns: Array) -> tuple[Array, Array]:
         """Dense columns, weighted and, given an intercept, centred; and their means."""
         # Measured from the first row, a constant column comes out as exactly zero.
         means = columns[0].astype(float) * self.has_intercept
@@ -88,7 +94,7 @@ class Samples:
             shift = self.weights @ columns / self.weights.sum()
             columns -= shift
             means += shift
-        if (self.roots != 1).any():
+        if not self.is_unweighted:
             columns *= self.roots[:, None]
         return columns, means
 

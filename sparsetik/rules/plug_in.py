@@ -1,25 +1,17 @@
 """The plug-in estimate of the λ² that minimises the expected in-sample risk of ridge regression."""
 
-import math
-
 import numpy as np
 
-from ..spectral.spectrum import Spectrum
-from .choice import Choice, Verdict
+from ..backend.vectors import Array
 
 
-def plug_in(spectrum: Spectrum, noise: float | None) -> Choice:
-    """λ² = s² tr Ω / (βᵀΩβ + 3 s² tr Ω² / n), with Ω = (AᵀA / n)⁺ and β the least-squares fit.
+def plug_in(values: Array, coefficients: Array, variances: Array) -> Array:
+    """λ for λ² = s² tr Ω / (βᵀΩβ + 3 s² tr Ω² / n), with Ω = (AᵀA / n)⁺ and β the least-squares fit.
 
-    It needs an exact spectrum. s is `noise`, or else comes from the least-squares residual, for which there
-    must be more data than unknowns.
+    `values` are A's singular values. Each column of data has its `coefficients` on the left singular vectors,
+    and its entry s² in `variances`.
     """
-    counts, energies, least = spectrum.counts, spectrum.energies, spectrum.extent[0]
-
-    def moment(nodes: np.ndarray, weights: np.ndarray, power: int) -> float:
-        return float((least / nodes[nodes > 0]) ** power @ weights[nodes > 0])
-
-    if noise is None:
-        noise = math.sqrt(energies.weights[energies.nodes == 0].sum() / counts.weights[counts.nodes == 0].sum())
-    ratio = noise**2 * moment(*counts, 2) / (moment(*energies, 4) + 3 * noise**2 * moment(*counts, 4))
-    return Choice(least * math.sqrt(ratio), Verdict.FOUND if ratio else Verdict.NO_NOISE)
+    least = values.min() if values.size else 1.0
+    ratios = (least / values) ** 2  # In these units, no power overflows.
+    below = ratios**2 @ coefficients**2 + 3 * variances * np.sum(ratios**2)
+    return least * np.sqrt(variances * ratios.sum() / np.where(below > 0, below, 1))

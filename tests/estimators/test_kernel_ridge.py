@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, linear_kernel, polynomial
 
 from sparsetik import ConvergenceWarning
 from sparsetik.estimators import KernelRidge, Ridge
-from tests.estimators.search import best_alpha
+from tests.estimators.models import best_alpha
 from tests.reference import draw, error
 
 METHODS = ["direct", "iterative"]
@@ -199,3 +199,20 @@ def test_an_alpha_that_rounding_swamps_is_reported(rng):
     X = draw(rng, (100, 2)) * [1e4, 1]
     with pytest.warns(ConvergenceWarning, match="rounding"):
         assert not KernelRidge(1, kernel="poly", gamma=1).fit(X, X[:, 1]).status_.converged
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(("nu", "features", "alpha"), [(0.5, 2, 1e-8), (1.5, 1, 1e-8), (1.5, 3, 1e-6), (2.5, 5, 1e-5)])
+def test_a_matern_kernel_in_few_dimensions_takes_a_tiny_alpha(nu, features, alpha, intercept, rng):
+    (X, y), weights = wavy(rng, 900, features), rng.uniform(0.2, 3, 900)
+    X[:20] = X[20:40]
+    options = {"kernel": "matern", "nu": nu, "fit_intercept": intercept}
+    direct, iterative = (KernelRidge(alpha, method=name, **options).fit(X, y, weights) for name in METHODS)
+    assert error(iterative.dual_coef_, direct.dual_coef_) < 1e-4
+    assert error(iterative.predict(X), direct.predict(X)) < 1e-3
+
+
+def test_a_small_alpha_enlarges_the_gaussian_kernels_preconditioner(rng):
+    X, y = wavy(rng, 1500, features=4)
+    exact = bordered(rbf_kernel(X, gamma=0.25), y, 1e-4, np.ones(1500))
+    assert error(KernelRidge(1e-4, gamma=0.25, method="iterative").fit(X, y).dual_coef_, exact[:-1]) < 1e-4

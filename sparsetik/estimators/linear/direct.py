@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..backend.vectors import Array
-from ..rules.leave_one_out import Smoother
+from ...backend.vectors import Array
+from ...rules.leave_one_out import Smoother
+from ..samples import Samples
 from .design import Design
 from .gram_svd import gram_svd
-from .samples import Samples
 
-_WELL_CONDITIONED = 300
+_WELL_CONDITIONED = 300  # Above this condition number, solutions are refined.
 
 
 class RidgePath:
@@ -22,16 +22,16 @@ class RidgePath:
         else:
             if eps > np.finfo(float).eps:
                 # A column in large units has large rounding errors, but they blur only its own direction.
-                squares = design.gram_diagonal() + samples.weights.sum() * means**2
+                squares = design.column_squares + samples.weights.sum() * means**2
                 eps *= min(np.median(squares[squares > 0]) / squares.mean(), 1) ** 0.5 if squares.any() else 1
-            values, self._vectors = gram_svd(design.transposed(), samples.roots * np.linalg.norm(means), eps)
+            values, self._vectors = gram_svd(design.T, samples.roots * np.linalg.norm(means), eps)
         self._values, self._scaled = values, self._vectors / values if self._is_tall else self._vectors
         least = values.min() if values.size else 1.0
         self._refines = values.max(initial=0) > _WELL_CONDITIONED * least
         coefficients, outside = np.zeros((values.size, self._targets.shape[1])), self._targets
         for _ in range(1 + self._refines):
             coefficients += self._project(outside)
-            outside = self._targets - self._rows(slice(None), coefficients)
+            outside = self._targets - self._from_basis(coefficients)
         self._coefficients, self._outside, self._floor = coefficients, outside, 1e-5 * least
 
     @property
@@ -42,16 +42,19 @@ class RidgePath:
 
     def _project(self, block: Array) -> Array:
         """Uᵀ block."""
-        return self._scaled.T @ (self._design.transposed_times(block) if self._is_tall else block)
+        return self._scaled.T @ (self._design.T @ block if self._is_tall else block)
 
-    def _rows(self, rows: slice, block: Array | None = None) -> Array:
-        """Some rows of U, or of U × block."""
-        vectors = self._scaled if block is None else self._scaled @ block
-        return self._design.times(vectors, rows) if self._is_tall else vectors[rows]
+    def _from_basis(self, block: Array) -> Array:
+        """U block."""
+        return self._design @ (self._scaled @ block) if self._is_tall else self._scaled @ block
+
+    def _rows(self, rows: slice) -> Array:
+        """Some rows of U."""
+        return self._design[rows] @ self._scaled if self._is_tall else self._scaled[rows]
 
     def least_norm_duals(self) -> Array:
         """The least d for which the design's transpose times d is the solution at α = 0."""
-        return self._rows(slice(None), self._coefficients / self._values[:, None] ** 2)
+        return self._from_basis(self._coefficients / self._values[:, None] ** 2)
 
     def solve(self, alphas: Array) -> Array:
         """The coefficients, with a column for each target."""
@@ -60,14 +63,14 @@ class RidgePath:
         if self._is_tall:
             weights = self._vectors @ (values * gains * coefficients)
             if self._refines:
-                gradient = self._design.transposed_times(self._targets - self._design.times(weights)) - alphas * weights
+                gradient = self._design.T @ (self._targets - self._design @ weights) - alphas * weights
                 weights += self._vectors @ (gains * (self._vectors.T @ gradient))
             return weights
         dual = gains * coefficients
-        weights = self._design.transposed_times(self._vectors @ dual)
+        weights = self._design.T @ (self._vectors @ dual)
         # A feature in large units gets its small weight as a difference of large terms, which refinement mends.
         for _ in range(3 * self._refines):
-            change = gains * (self._project(self._targets - self._design.times(weights)) - alphas * dual)
+            change = gains * (self._project(self._targets - self._design @ weights) - alphas * dual)
             dual += change
-            weights += self._design.transposed_times(self._vectors @ change)
+            weights += self._design.T @ (self._vectors @ change)
         return weights

@@ -6,18 +6,21 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ..backend.threads import run_parts, threads_for
-from ..backend.vectors import Array
-from ..operators.base import Operator
-from .kernels import Kernel
-from .samples import Samples
+from ...backend.threads import run_parts, threads_for
+from ...backend.vectors import Array
+from ...operators.base import Operator
+from ...problem.result import Status
+from ..samples import Samples
+from .functions import Kernel
 
-_TILE = 320
+_TILE = 448
+_ENTRIES_PER_THREAD = 4 * 10**6  # Each thread holds a tile, and together they must stay small beside the matrix.
 _controller = cache(ThreadpoolController)
 # BLAS's thread limit is the whole process's, so two fits must not set and restore it crosswise.
 _limiting = threading.RLock()
@@ -35,10 +38,10 @@ def _spans(size: int) -> list[slice]:
 
 
 def _in_threads(kernel: Kernel, task: Callable[[list[Any]], Any], jobs: list[Any], entries: int) -> list[Any]:
-    """Deal the jobs out to the threads, and return what `task` makes of each hand."""
-    count = min(threads_for(entries / 4), len(jobs)) if kernel.is_reentrant else 1
-    if count == 1:
+    """Share the jobs among the threads, and return the result of `task` on each share."""
+    if len(jobs) == 1 or not kernel.is_built_in:
         return [task(jobs)]
+    count = min(threads_for(entries), 2 + entries // _ENTRIES_PER_THREAD, len(jobs))
     with serial_blas():
         return run_parts(task, [jobs[first::count] for first in range(count)])
 
@@ -57,6 +60,16 @@ def cross_product(kernel: Kernel, left: Any, right: Any, block: Array) -> Array:
     return out
 
 
+class KernelFit(NamedTuple):
+    """Each target's column of dual coefficients, for the weighted samples, and its entry in the next two."""
+
+    duals: Array
+    #: The weighted fitted function's component along the intercept's direction.
+    levels: Array
+    alphas: Array
+    statuses: list[Status]
+
+
 class KernelMatrix(Operator):
     """P S K S P, where S holds the weights' roots and P projects out the intercept's direction.
 
@@ -65,24 +78,24 @@ class KernelMatrix(Operator):
 
     def __init__(self, kernel: Kernel, samples: Samples) -> None:
         super().__init__(samples.roots.shape, samples.roots.shape, np.float64)
-        self._kernel, self._roots, self._level = kernel, samples.roots, samples.level
+        self.kernel, self._roots, self._level = kernel, samples.roots, samples.level
         self._precision: type = np.float64
         self._left, self.right = kernel.sides(samples.X)
         self._tiles = [(span, self._left[span], self.right[span]) for span in _spans(self.shape[0])]
 
     def in_single_precision(self) -> "tuple[KernelMatrix, float]":
         """This matrix at half the cost, and the norm of its errors as judged from a sample: inf if there is none."""
-        if not self._kernel.narrows:
+        if not self.kernel.has_single_precision:
             return self, math.inf
         single = copy.copy(self)
         single._precision = np.float32
         single._tiles = [(span, left.astype(np.float32), right.astype(np.float32)) for span, left, right in self._tiles]
         sample = [side[:: -(-self.shape[0] // _TILE)] for side in (self._left, self.right)]
-        errors = self._kernel.block(*(side.astype(np.float32) for side in sample)) - self._kernel.block(*sample)
+        errors = self.kernel.block(*(side.astype(np.float32) for side in sample)) - self.kernel.block(*sample)
         return single, 2 * math.sqrt(np.mean(errors**2) * self.shape[0]) * self._roots.max() ** 2
 
     def _weighted(self, block: Array) -> Array:
-        """S K S × block. Each tile below the diagonal serves its mirror image too."""
+        """S K S × block. Each tile above the diagonal serves its mirror image too."""
         block = self._roots[:, None] * block
         unit = np.abs(block).max() or 1.0
         block = (block / unit).astype(self._precision, copy=False)
@@ -91,14 +104,31 @@ class KernelMatrix(Operator):
             out = np.zeros(block.shape)
             for row, column in pairs:
                 (rows, left, _), (columns, _, right) = self._tiles[row], self._tiles[column]
-                tile = self._kernel.block(left, right)
+                tile = self.kernel.block(left, right)
                 out[rows] += tile @ block[columns]
                 if row != column:
                     out[columns] += tile.T @ block[rows]
             return out
 
-        pairs = [(row, column) for row in range(len(self._tiles)) for column in range(row + 1)]
-        return unit * self._roots[:, None] * sum(_in_threads(self._kernel, task, pairs, len(block) ** 2 // 2))
+        return unit * self._roots[:, None] * sum(self._over_triangle(task))
+
+    def _over_triangle(self, task: Callable[[list[tuple[int, int]]], Any]) -> list[Any]:
+        """Run `task` on shares of the tiles on and above the diagonal, each given by its row and column."""
+        pairs = list(combinations_with_replacement(range(len(self._tiles)), 2))
+        return _in_threads(self.kernel, task, pairs, self.shape[0] ** 2 // 2)
+
+    def upper_triangle(self) -> Array:
+        """S K S, without P. What lies below the diagonal is arbitrary."""
+        out, is_weighted = np.empty(self.shape), (self._roots != 1).any()
+
+        def task(pairs: list[tuple[int, int]]) -> None:
+            for row, column in pairs:
+                (rows, left, _), (columns, _, right) = self._tiles[row], self._tiles[column]
+                tile = self._diagonal_tile(left, right) if row == column else self.kernel.block(left, right)
+                out[rows, columns] = self._roots[rows, None] * tile * self._roots[columns] if is_weighted else tile
+
+        self._over_triangle(task)
+        return out
 
     def projected(self, block: Array) -> Array:
         return block - np.outer(self._level, self._level @ block)
@@ -110,14 +140,23 @@ class KernelMatrix(Operator):
         return self.forward(y)
 
     @cached_property
-    def level_image(self) -> Array:
+    def _level_image(self) -> Array:
         """S K S times the intercept's direction."""
         return self._weighted(self._level[:, None])[:, 0] if self._level.any() else self._level
+
+    @property
+    def level_size(self) -> float:
+        """The size of what P takes out. It leaves rounding errors in proportion."""
+        return float(self._level @ self._level_image)
+
+    def fit_of(self, duals: Array, alphas: Array, statuses: list[Status]) -> KernelFit:
+        duals = self.projected(duals)
+        return KernelFit(duals, self._level_image @ duals, alphas, statuses)
 
     @cached_property
     def _cross_term(self) -> Array:
         """The g for which this matrix is S K S less g levelᵀ and its transpose."""
-        return self.level_image - self._level @ self.level_image / 2 * self._level
+        return self._level_image - self._level @ self._level_image / 2 * self._level
 
     def rows(self, indices: Array | slice) -> Array:
         left, roots = self._left[indices], self._roots[indices, None]
@@ -126,21 +165,21 @@ class KernelMatrix(Operator):
 
         def task(tiles: list[tuple[slice, Any, Any]]) -> None:
             for span, _, right in tiles:
-                out[:, span] = roots * self._kernel.block(left, right) * self._roots[span]
+                out[:, span] = roots * self.kernel.block(left, right) * self._roots[span]
                 out[:, span] -= offsets @ [self._cross_term[span], self._level[span]]
 
-        _in_threads(self._kernel, task, self._tiles, out.size)
+        _in_threads(self.kernel, task, self._tiles, out.size)
         return out
 
-    def diagonal(self) -> Array:
-        """The diagonal. The tiles along it also show whether the kernel is symmetric."""
-        parts = []
-        for _, left, right in self._tiles:
-            tile = self._kernel.block(left, right)
-            if np.abs(tile - tile.T).max() > 1e-5 * np.abs(tile).max():
-                raise ValueError("the kernel is not symmetric: k(x, y) differs from k(y, x)")
-            parts.append(tile.diagonal().copy())
-        diagonal = self._roots**2 * np.concatenate(parts)
-        if not np.isfinite(diagonal).all():
+    def _diagonal_tile(self, left: Any, right: Any) -> Array:
+        """A tile on the diagonal, which shows whether the kernel is symmetric and finite."""
+        tile = self.kernel.block(left, right)
+        if not np.isfinite(tile.diagonal()).all():
             raise ValueError("the kernel overflows; scale the features, or lower gamma or degree")
-        return diagonal - 2 * self._cross_term * self._level
+        if not self.kernel.is_built_in and np.abs(tile - tile.T).max() > 1e-5 * np.abs(tile).max():
+            raise ValueError("the kernel is not symmetric: k(x, y) differs from k(y, x)")
+        return tile
+
+    def diagonal(self) -> Array:
+        parts = [self._diagonal_tile(left, right).diagonal().copy() for _, left, right in self._tiles]
+        return self._roots**2 * np.concatenate(parts) - 2 * self._cross_term * self._level

@@ -9,11 +9,11 @@ import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
-from ..backend.vectors import Array
-from ..operators.base import check_choice, check_finite
-from ..operators.stationary import matern_correlation
-from ..problem.inputs import checked_number
-from .samples import Samples
+from ...backend.vectors import Array
+from ...operators.base import check_choice, check_finite
+from ...operators.stationary import matern_correlation
+from ...problem.inputs import checked_number
+from ..samples import Samples
 
 _PARAMETERS = {
     "gaussian": ("gamma",),
@@ -25,6 +25,8 @@ _ALIASES = {"rbf": "gaussian", "poly": "polynomial"}
 # Beyond this squared distance from the centre, in length scales, expanding ‖x − y‖² cancels too many digits.
 _FARTHEST_EXPANDED = 1e4
 _GREATEST_NU = 50
+_MOST_LOCAL_FEATURES, _GREATEST_LOCAL_NU = 6, 3
+_MOST_DENSIFIED = 100  # Sparse samples with this few features are quicker when dense, and no larger than the rest.
 
 
 def _inner_products(left: Any, right: Any) -> Array:
@@ -35,10 +37,12 @@ def _inner_products(left: Any, right: Any) -> Array:
 class Kernel:
     """k(x, y). `sides` prepares samples, once, to be `block`'s left and right arguments."""
 
-    #: Whether blocks may be computed in several threads at once.
-    is_reentrant = True
+    #: Whether it is known to be symmetric, and safe to compute in several threads at once.
+    is_built_in = True
+    #: Whether a sample's nearest neighbours tell nearly all that the other samples could.
+    is_local = False
     #: Whether `block` works in single precision, given sides of that type.
-    narrows = False
+    has_single_precision = False
     #: The dimension of the feature space.
     features = math.inf
 
@@ -73,16 +77,18 @@ class Matern(Kernel):
     def __init__(self, gamma: float, nu: float, centre: Array | None, X: Any) -> None:
         self._root, self._nu, self._centre = math.sqrt(gamma), nu, centre
         # A rough kernel depends on the distance itself, to which the expansion's rounding adds its square root.
-        self._expands = centre is None or (nu >= 1.5 and _squared_norms(self._scaled(X)).max() < _FARTHEST_EXPANDED)
-        self.narrows = self._expands and centre is not None and nu in (1.5, 2.5, math.inf)
+        self._expands = centre is None or (nu >= 1.5 and _squared_norms(self.scaled(X)).max() < _FARTHEST_EXPANDED)
+        self.has_single_precision = self._expands and centre is not None and nu in (1.5, 2.5, math.inf)
+        self.is_local = centre is not None and centre.size <= _MOST_LOCAL_FEATURES and nu <= _GREATEST_LOCAL_NU
 
-    def _scaled(self, X: Any) -> Any:
+    def scaled(self, X: Any) -> Any:
+        """The samples in units of 1 / √gamma."""
         return self._root * (
             scipy.sparse.csr_array(X, dtype=float) if self._centre is None else _dense(X) - self._centre
         )
 
     def sides(self, X: Any) -> tuple[Any, Any]:
-        X = self._scaled(X)
+        X = self.scaled(X)
         if not self._expands:
             return X, X
         squares, ones = _squared_norms(X)[:, None], np.ones((X.shape[0], 1))
@@ -92,10 +98,15 @@ class Matern(Kernel):
 
     def block(self, left: Any, right: Any) -> Array:
         exponents = _inner_products(left, right) if self._expands else -cdist(left, right, "sqeuclidean")
+        # Sparse samples are always expanded, so equal ones are made to coincide.
+        if self._centre is None and self._nu < math.inf:
+            exponents[exponents > 1e-14 * (left[:, [-2]].toarray() + right[:, [-1]].toarray().T)] = 0
+        return self.of_exponents(exponents)
+
+    def of_exponents(self, exponents: Array) -> Array:
+        """The values for an array of −gamma ‖x − y‖², which is overwritten."""
         if (nu := self._nu) == math.inf:
             return np.exp(exponents, out=exponents)
-        if self._centre is None:  # Sparse samples are always expanded, so equal ones are made to coincide.
-            exponents[exponents > 1e-14 * (left[:, [-2]].toarray() + right[:, [-1]].toarray().T)] = 0
         exponents *= -4 * nu
         z = np.sqrt(np.abs(exponents, out=exponents), out=exponents)
         if nu not in (1.5, 2.5):
@@ -106,10 +117,10 @@ class Matern(Kernel):
         return values
 
 
-class Given(Kernel):
+class UserKernel(Kernel):
     """A user's function of two arrays of samples."""
 
-    is_reentrant = False
+    is_built_in = False
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         self._function = function
@@ -130,6 +141,15 @@ def _squared_norms(X: Any) -> Array:
     return (X * X).sum(axis=1)
 
 
+def _default_gamma(X: Any, fractions: Array, mean: Array, *, centred: bool) -> float:
+    """The reciprocal of the samples' mean squared distance from their mean or, unless `centred`, from 0."""
+    if scipy.sparse.issparse(X):
+        size = fractions @ _squared_norms(scipy.sparse.csr_array(X, dtype=float)) - centred * mean @ mean
+    else:
+        size = fractions @ _squared_norms(X - centred * mean)
+    return 1 / size if size > 1e-28 * (mean @ mean) else 1.0
+
+
 def kernel_of(estimator: Any, samples: Samples) -> Kernel:
     """The kernel that the estimator's parameters describe. One that it has no use for is refused."""
     name = estimator.kernel
@@ -141,19 +161,15 @@ def kernel_of(estimator: Any, samples: Samples) -> Kernel:
     for key in sorted(given.keys() - (() if callable(name) else _PARAMETERS[name])):
         raise ValueError(f"kernel={estimator.kernel!r} has no use for {key}={given[key]!r}")
     if callable(name):
-        return Given(name)
+        return UserKernel(name)
     if name == "linear":
         return Polynomial(1.0, 1, 0.0, samples.X.shape[1])
 
     X, fractions = samples.X, samples.weights / samples.weights.sum()
+    X = _dense(X) if X.shape[1] <= _MOST_DENSIFIED else X
     mean = X.T @ fractions
-    # Sparse samples with few features are quicker, and no larger than the preconditioner, when dense.
-    centre = None if scipy.sparse.issparse(X) and X.shape[1] > 100 else mean
-    if name == "polynomial" or centre is None:
-        size = fractions @ _squared_norms(scipy.sparse.csr_array(X, dtype=float)) - (name != "polynomial") * mean @ mean
-    else:
-        size = fractions @ _squared_norms(_dense(X) - mean)
-    gamma = checked_number("gamma", given.get("gamma", 1 / size if size > 1e-28 * (mean @ mean) else 1), positive=True)
+    gamma = given["gamma"] if "gamma" in given else _default_gamma(X, fractions, mean, centred=name != "polynomial")
+    gamma = checked_number("gamma", gamma, positive=True)
     if name == "polynomial":
         degree = given.get("degree", 3)
         if not isinstance(degree, Integral) or degree < 1:
@@ -162,4 +178,4 @@ def kernel_of(estimator: Any, samples: Samples) -> Kernel:
     nu = math.inf if name == "gaussian" else checked_number("nu", given.get("nu", 1.5), positive=True)
     if _GREATEST_NU < nu < math.inf:
         raise ValueError(f'nu must be at most {_GREATEST_NU}, not {nu}; the limit of large nu is kernel="gaussian"')
-    return Matern(gamma, nu, centre, X)
+    return Matern(gamma, nu, None if scipy.sparse.issparse(X) else mean, X)

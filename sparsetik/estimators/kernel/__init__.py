@@ -1,0 +1,1 @@
+"""The kernels and solvers behind `KernelRidge`."""
