@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ...backend.mpi import Team
 from ...backend.vectors import Array, combine
-from ..base import Alternation, Operator
+from ..base import Alternation, Operator, Shape
 from ..transforms import Transform
 from .base import OnRanks
 
@@ -64,6 +64,9 @@ class SplitRows(OnRanks):
 
     def gram_symbol(self, transform: Transform) -> Array | None:
         return self._sum_of(lambda: self.local.gram_symbol(transform))
+
+    def unseen_waves(self) -> list[Shape]:
+        return [wave for waves in self.team.allgather(self.local.unseen_waves()) for wave in waves]
 
     def gram_diagonal(self) -> Array | None:
         return self._sum_of(self.local.gram_diagonal)
