@@ -117,6 +117,10 @@ class Operator(LinearOperator):
         """The eigenvalues of AᴴA in `transform`: exact in ``self.transform``, otherwise an approximation."""
         return None
 
+    def unseen_waves(self) -> list[Shape]:
+        """Indices of cosine waves that A can miss in a part of its domain, although `gram_symbol` counts them."""
+        return []
+
     def gram_diagonal(self) -> Array | None:
         """The diagonal of AᴴA, if it is cheap to find."""
         return None

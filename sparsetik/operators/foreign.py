@@ -85,7 +85,8 @@ class ForeignOperator(InPlaceOperator):
         rng, real = np.random.default_rng(0), np.finfo(self.least_dtype).dtype
         parts = self.least_dtype.itemsize // real.itemsize
         # As bytes, all the columns take the room of one vector.
-        ys, xs = (rng.integers(-127, 128, (count, parts * size), np.int8) for size in self.shape)
+        # The x come first, so that ranks with different rows measure the magnitude on the same one.
+        xs, ys = (rng.integers(-127, 128, (count, parts * size), np.int8) for size in self.shape[::-1])
 
         def column(values: Array) -> Array:
             return np.multiply(values, 1 / _SPREAD, dtype=real).view(self.least_dtype)
@@ -94,7 +95,7 @@ class ForeignOperator(InPlaceOperator):
         for i in range(count):
             image = self.forward(column(xs[i])).astype(self.dtype, copy=False)
             forward[i] = [np.vdot(column(y), image) for y in ys]
-            self._magnitude = safe_norm(image) / math.sqrt(parts * self.shape[1])
+            self._magnitude = self._magnitude or safe_norm(image) / math.sqrt(parts * self.shape[1])
             image = self.backward(column(ys[i])).astype(self.dtype, copy=False)
             backward[:, i] = [np.vdot(image, column(x)) for x in xs]
         size = safe_norm(forward) or safe_norm(backward)

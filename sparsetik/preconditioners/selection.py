@@ -38,6 +38,8 @@ class Built(NamedTuple):
     condition: float = 0.0
     #: A bound from above on the least eigenvalue of M N, which an iteration might otherwise overlook.
     least: float = math.inf
+    #: Likewise, for errors that hardly show in the residual. A good start hides them from the first steps.
+    unseen: float = math.inf
 
 
 def dividing_by(diagonal: Array, filler: float) -> Built:
@@ -189,11 +191,12 @@ class Preconditioners:
         return coverage if ratios.min() < ratios.mean() / 4 or ratios.max() > 4 * ratios.mean() else None
 
     def _transform(self, lam: float) -> Built | None:
-        transform = transform_preconditioner(self._A, self._gamma, lam) if lam > 0 else None
+        unseen = self._unweighted.unseen_waves()
+        transform = transform_preconditioner(self._A, self._gamma, lam, unseen) if lam > 0 else None
         if transform is None:
             return None
         if self._roots is None or self._A.embedding() is None:
-            return Built(transform, "transform", transform.condition, transform.least)
+            return Built(transform, "transform", transform.condition, transform.least, transform.unseen)
         # The transform takes every datum to have the mean weight. One that has less leaves a weak direction.
         lightest = float(self._roots.min()) ** 2 / float(np.mean(np.square(self._roots), dtype=float))
         least = min(1 - (1 - lightest) * transform.leverage, transform.least)

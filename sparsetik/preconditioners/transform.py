@@ -1,6 +1,7 @@
 """Preconditioners from a transform in which AᴴA + λ²ΓᴴΓ is nearly diagonal."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,14 @@ class TransformPreconditioner:
     #: The least eigenvalue of the preconditioned equations, if it is known to be small.
     least = math.inf
 
-    def __init__(self, transform: Transform, power: Array, penalty: Array, dtype: DTypeLike = np.float64) -> None:
+    def __init__(
+        self,
+        transform: Transform,
+        power: Array,
+        penalty: Array,
+        dtype: DTypeLike = np.float64,
+        unseen: Sequence[Shape] = (),
+    ) -> None:
         self._transform = transform
         symbol = np.add(power, penalty, dtype=dtype)
         if np.count_nonzero(penalty == 0) * symbol.size > penalty.size:
@@ -32,6 +40,10 @@ class TransformPreconditioner:
         self.condition = greatest * float(self._inverse.max())
         #: The share that a datum has in its own fitted value.
         self.leverage = float(np.einsum(power, range(power.ndim), self._inverse, range(power.ndim), ())) / symbol.size
+        whole = [np.broadcast_to(factor, transform.shape) for factor in (penalty, self._inverse) if unseen]
+        shares = (float(whole[0][wave] * whole[1][wave]) for wave in unseen)
+        #: The least eigenvalue of M N among the `unseen` waves, which only the penalty holds.
+        self.unseen = min((share for share in shares if share > 0), default=math.inf)
         self._cast: dict[np.dtype, list[Array]] = {}
 
     def _gains(self) -> list[Array]:
@@ -117,7 +129,9 @@ class FramePreconditioner(TransformPreconditioner):
         return torus.inverse(coefficients).reshape(torus.shape)[corner(self._domain)].ravel()
 
 
-def transform_preconditioner(A: Operator, gamma: Operator, lam: float) -> TransformPreconditioner | None:
+def transform_preconditioner(
+    A: Operator, gamma: Operator, lam: float, unseen: Sequence[Shape] = ()
+) -> TransformPreconditioner | None:
     """The best preconditioner that the operators' symbols allow, or None if they have none."""
     if gamma.domain_shape != A.domain_shape:
         return None
@@ -132,4 +146,6 @@ def transform_preconditioner(A: Operator, gamma: Operator, lam: float) -> Transf
         return FramePreconditioner(on_torus, A.domain_shape, A.range_shape, lam**2 * penalty)
     power = A.gram_symbol(transform)
     dtype: Any = np.float32 if 1e-12 < lam < 1e12 else np.float64  # The symbol is only approximate, and may be large.
-    return None if power is None else TransformPreconditioner(transform, power, lam**2 * penalty.astype(dtype), dtype)
+    if power is None:
+        return None
+    return TransformPreconditioner(transform, power, lam**2 * penalty.astype(dtype), dtype, unseen)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.vectors import Array, combine, scaled
+from ..backend.vectors import Array, combine
 from ..rules.catalogue import Rule
 from ..rules.choice import Verdict
 from .column import Column, Solution
@@ -50,7 +50,10 @@ class Group:
         centre: bool,
     ) -> None:
         self._dtype, self._present = dtype, request.present
-        reduced = [system.reduce(part.b, part.prior, dtype) for system, part in zip(systems, parts, strict=True)]
+        reduced = [
+            system.reduce(part.b, part.prior, dtype, request.overwrite)
+            for system, part in zip(systems, parts, strict=True)
+        ]
         self.origins = [part.prior for part in parts]
         if centre:
             frees = (system.remove_free_part(data) for system, data in zip(systems, reduced, strict=True))
@@ -70,12 +73,15 @@ class Group:
             flat = partial(_outward, self.origins[index], self.x_unit, dtype, np.asarray)
             keeping = request.checkpointer and Keeping(request.checkpointer, part.column, flat)
             monitor = Monitor(request.callback, bar, outward, system.lam_unit, self.residual_unit, keeping)
-            self.columns.append(Column(system, data, self.inward(index, part.x0), monitor))
+            self.columns.append(Column(system, data, self.inward(index, part.x0, request.overwrite), monitor))
 
-    def inward(self, index: int, x: Array | None) -> Array | None:
+    def inward(self, index: int, x: Array | None, overwrite: bool = False) -> Array | None:
         """One of the user's vectors in a column's terms."""
-        origin = self.origins[index]
-        return None if x is None else scaled(x if origin is None else x - origin, 1 / self.x_unit)
+        if x is None:
+            return None
+        origin, out = self.origins[index], x if overwrite else np.empty_like(x)
+        combine(out, x if origin is None else np.subtract(x, origin, out=out), 1 / self.x_unit)
+        return out
 
     def outcomes(self, lam: Any, verdict: Verdict, solutions: list[Solution]) -> list[Outcome]:
         """The columns' outcomes, for the user's `lam`."""

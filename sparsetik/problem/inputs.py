@@ -145,6 +145,8 @@ class Request:
     #: data and the probes under the default rule. An application that knows its problems may set them.
     first_trials: tuple[int, ...] = (1, 0, -1)
     trial_rtols: tuple[float, float] = (1e-3, 2e-2)
+    #: Whether a solve at a given λ, under a squared penalty and with no checkpoint, may overwrite b and x0.
+    overwrite: bool = False
     #: Turns a flat x into what the user sees, in a callback and in the end.
     present: Callable[[Array], Array] = np.asarray
 

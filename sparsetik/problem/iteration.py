@@ -38,7 +38,7 @@ def last_step(steps: Iterator[Step], limit: int) -> Step:
 def gauge_for(system: System, lam: float, rtol: float, dtype: np.dtype[Any], built: Built | None = None) -> Gauge:
     """A gauge that knows which small singular values to expect."""
     if built is not None:
-        return Gauge(rtol, dtype, 0.0, True, suspected=math.sqrt(built.least))
+        return Gauge(rtol, dtype, 0.0, True, suspected=math.sqrt(min(built.least, built.unseen)))
     if system.covariance:
         return Gauge(rtol, dtype, lam**2, True)
     penalty = lam * system.gamma_magnitude
@@ -88,6 +88,11 @@ class Iteration:
             self._built = system.preconditioners.named(preconditioner, lam)
             if self._built is None:
                 raise ValueError(f"preconditioner={preconditioner!r} needs {NEEDS[preconditioner]}")
+
+    def for_residual(self) -> "Iteration":
+        """This iteration, for a caller that needs only the residual and the penalty to be right."""
+        self._built = self._built and self._built._replace(unseen=math.inf)
+        return self
 
     def _chosen_method(self) -> str:
         if self._method in ("auto", "hybrid"):

@@ -85,6 +85,7 @@ class LatticeSearch(Search[_Trials]):
     def _solve(self, trials: _Trials, lam: float, monitor: Monitor, column: Column | None) -> Step:
         # CGLS holds the fewest vectors, and no rule needs more accuracy than it gives.
         iteration = Iteration(trials.system, lam, "cgls", self.request.preconditioner, explores=self._explores)
+        iteration = iteration.for_residual()
         rtol = (self.request.trial_rtols if self.rule.takes_estimates else _EXACT_RTOLS)[column is None]
         if len(trials.subspace) or column is None:
             steps = iteration.steps(trials.vector, rtol, trials.subspace.solution(lam), trusted=True)

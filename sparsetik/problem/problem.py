@@ -26,8 +26,8 @@ from .penalties import Penalty, check_grid, checked_gamma, resolved_terms
 from .ranks import Ranks
 from .result import Outcome, Result, worst
 from .search import TraceSample
+from .squared_terms import solve_terms
 from .system import System
-from .terms import solve_terms
 
 if TYPE_CHECKING:
     from .posterior import Posterior

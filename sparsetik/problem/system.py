@@ -150,9 +150,9 @@ class System:
         """The user's λ in this system's units. One so large that its square would overflow is as good as the cap."""
         return min(lam / self.lam_unit, float(np.finfo(dtype).max) ** 0.3)
 
-    def reduce(self, b: Array, prior: Array | None, dtype: np.dtype[Any]) -> Array:
-        """The weighted b − A prior as a new vector. It still has to be divided by `unit`."""
-        data = b.astype(dtype)
+    def reduce(self, b: Array, prior: Array | None, dtype: np.dtype[Any], overwrite: bool = False) -> Array:
+        """The weighted b − A prior as a new vector, or in b. It still has to be divided by `unit`."""
+        data = b.astype(dtype, copy=not overwrite)
         if self.roots is not None:
             data[self.roots == 0] = 0
         if prior is not None:
