@@ -13,7 +13,8 @@ import tifffile
 import sparsetik as st
 from sparsetik.applications.tomography import memory
 from sparsetik.applications.tomography.streaming import plan
-from tests.tomography.phantoms import balls, error, evenly, stack_of_balls
+from tests.reference import error
+from tests.tomography.phantoms import balls, evenly, stack_of_balls
 
 DEGREES = evenly(60, 180)
 BEAM = st.ParallelBeam((6, 48, 48), degrees=DEGREES, detectors=48, center=25.8)
@@ -131,6 +132,13 @@ def test_the_files_pixel_size_gives_attenuation_per_millimetre(pixel, volume):
     assert error(volume(nxtomo(pixel=pixel) + " --fbp") * 2.5e-3, volume(data_exchange() + " --fbp")) < 1e-4
 
 
+def test_a_coarser_grid_keeps_the_files_unit(volume):
+    fine = volume(nxtomo(pixel=(2.5, "µm")))
+    coarse = volume("scan.nx --pixel-size 0.005")
+    assert error(coarse, fine.reshape(6, 24, 2, 24, 2).mean(axis=(2, 4))) < 0.1
+    assert json.loads(Path("out.npy.json").read_text())["unit"] == "mm"
+
+
 def test_a_sinogram_gives_one_slice_with_its_record_beside_it(volume):
     lines = LINES[:, 3].copy()
     lines[7, 20] = np.nan
@@ -210,7 +218,7 @@ def test_the_whole_process_stays_under_the_cap(in_scratch_folder):
     program = "import sys, sparsetik.cli.main as m; m.main(sys.argv[1:]); print(open('/proc/self/status').read())"
     line = "ct scan.npy --flat 20100 --degrees 0:180 --center 127.5 -o out.h5 --lam 1500 --rtol 0.02 --memory 420M"
     printed = subprocess.run([sys.executable, "-c", program, *line.split()], capture_output=True, text=True)
-    assert "slab 4 of" in printed.stderr
+    assert "slab 3 of" in printed.stderr
     assert 1024 * int(re.search(r"VmHWM:\s*(\d+)", printed.stdout)[1]) < 420e6
 
 
@@ -254,6 +262,9 @@ def missing_source():
         (lambda: data_exchange() + " --memory 20M", r"needs \d+ MB, but --memory allows only 20 MB"),
         (lambda: data_exchange() + " --size 900000", r"needs [\d.]+ TB"),
         (lambda: data_exchange() + " --lam -1", "nonnegative"),
+        (lambda: data_exchange() + " --fbp --nonnegative", "--nonnegative or --lower has no use"),
+        (lambda: data_exchange() + " --fbp --checkpoint job", "--checkpoint has no use"),
+        (lambda: data_exchange() + " --center-row 2", "is for cone beam"),
         (lambda: nxtomo(entries="ab"), "scan.nx:a"),
         (stray_image, "several series"),
         (missing_source, "frames.h5, which is missing"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparsetik.operators.beams import FanBeam, ParallelBeam
+from sparsetik.operators.beams import ConeBeam, FanBeam, ParallelBeam
 
 # Balls as (x, y, z, radius, attenuation), in units of the object's radius.
 BALLS = np.array(
@@ -74,10 +74,6 @@ def stack_of_balls(beam, size, table=BALLS):
     return np.array(images), np.stack(scans, axis=1)
 
 
-def error(x, truth):
-    return np.linalg.norm(np.ravel(x) - np.ravel(truth)) / np.linalg.norm(truth)
-
-
 def evenly(count, arc):
     return np.arange(count) * arc / count
 
@@ -89,3 +85,12 @@ def parallel(degrees, detectors=96, **options):
 def fan(degrees, detectors=110, **options):
     distances = {"source_distance": 16, "detector_distance": 8, "detector_spacing": 0.15}
     return FanBeam((96, 96), degrees=degrees, detectors=detectors, pixel_size=0.1, **distances, **options)
+
+
+def cone(shape=(32, 40, 40), detectors=(36, 44), views=60):
+    distances = {"source_distance": 3 * shape[-1], "detector_distance": 3 * shape[-1], "detector_spacing": 2}
+    return ConeBeam(shape, degrees=evenly(views, 360), detectors=detectors, **distances)
+
+
+def noisy(scan, share, rng):
+    return (scan + share * np.sqrt(np.mean(scan**2)) * rng.normal(size=scan.shape)).astype(np.float32)

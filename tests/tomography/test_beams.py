@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
-from sparsetik.backend.threads import set_threads
 from sparsetik.operators.beams import ConeBeam, FanBeam, ParallelBeam
-from tests.tomography.phantoms import error, gaussian, rays
+from tests.reference import error
+from tests.tomography.phantoms import evenly, gaussian, rays
 
 DEGREES = np.r_[0:360:45, np.random.default_rng(1).uniform(-360, 720, 15)]
 FAN = {"source_distance": 60.0, "detector_distance": 30.0, "detector_spacing": 0.7, "pixel_size": 0.5}
@@ -23,12 +23,6 @@ BEAMS = {
 @pytest.fixture(params=BEAMS)
 def beam(request):
     return BEAMS[request.param]()
-
-
-@pytest.fixture
-def threads():
-    yield set_threads
-    set_threads(None)
 
 
 def random_beam(rng):
@@ -228,3 +222,12 @@ def test_the_likely_slip_of_units_is_named():
 def test_bad_geometry_is_explained(kind, changes, message):
     with pytest.raises(ValueError, match=message):
         BEAMS[kind]().replace(**changes)
+
+
+def test_a_large_weighted_beam_takes_its_views_in_parts(rng):
+    beam = ParallelBeam((128, 8, 8), degrees=evenly(130, 180), detectors=130)
+    factors, x, y = (rng.random(size, np.float32) for size in (beam.shape[0], beam.shape[1], beam.shape[0]))
+    weighted, out = beam.with_scaled_rows(factors), y.copy()
+    weighted.apply(x, out, 2.0, -1.0)
+    assert error(out, 2 * factors * (beam @ x) - y) < 1e-5
+    assert error(weighted.H @ y, beam.H @ (factors * y)) < 1e-5

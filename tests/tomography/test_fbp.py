@@ -6,7 +6,8 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from sparsetik.applications.tomography.backprojection.fbp import fbp
 from sparsetik.applications.tomography.backprojection.ramp_filter import WINDOWS
 from sparsetik.operators.beams import ConeBeam, FanBeam, ParallelBeam
-from tests.tomography.phantoms import balls, error, evenly, fan, gaussian, grid, parallel
+from tests.reference import error
+from tests.tomography.phantoms import balls, evenly, fan, gaussian, grid, parallel
 
 SCANS = {
     "half turn": lambda: parallel(evenly(150, 180)),

@@ -8,7 +8,8 @@ from sparsetik.applications.tomography.preprocessing.correction import correct
 from sparsetik.applications.tomography.preprocessing.dead_rays import fill_dead_rays
 from sparsetik.applications.tomography.preprocessing.stripes import suppress_stripes
 from sparsetik.operators.beams import ConeBeam, ParallelBeam
-from tests.tomography.phantoms import BALLS, balls, error, evenly, fan, parallel
+from tests.reference import error
+from tests.tomography.phantoms import BALLS, balls, evenly, fan, parallel
 
 TUBE_AND_WIRE = np.array([[0, 0, 0, 0.9, 1], [0, 0, 0, 0.87, -1], [0, 0, 0, 0.5, 0.3], [0, 0, 0, 0.02, 3]])
 
@@ -138,3 +139,18 @@ def test_a_measured_synchrotron_scan(data):
     assert 295.5 < center < 295.9
     volume = fbp(suppress_stripes(scan.sinogram, center), beam.replace(center=center))
     assert volume[0].sum() == pytest.approx(289.4, rel=0.005)
+
+
+def test_masked_rays_are_dead_in_every_step():
+    beam = parallel(evenly(30, 180))
+    lines = balls(beam, 4)[1]
+    masked = np.ma.array(lines.copy(), mask=False)
+    masked[5, 30] = 1e6
+    masked[5, 30] = np.ma.masked
+    assert fill_dead_rays(masked)[5, 30] == pytest.approx(lines[5, [29, 31]].mean())
+    counts = np.ma.array([[100, 7, 25]], mask=[[0, 1, 0]], dtype=np.uint16)
+    assert correct(counts, flat=100).weights.tolist() == [[100, 0, 25]]
+    assert correct(counts.data, flat=np.ma.array([100, 100, 100], mask=[1, 0, 0])).weights.tolist() == [[0, 7, 25]]
+    for step in fbp, find_center, lambda scan, beam: suppress_stripes(scan, beam.center):
+        with pytest.raises(ValueError, match=r"sinogram\[5, 30\].*masked"):
+            step(masked, beam)

@@ -4,7 +4,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from sparsetik.operators.beams import ConeBeam
 from sparsetik.operators.transforms import Transform
-from tests.tomography.phantoms import balls, evenly, fan, parallel
+from tests.tomography.phantoms import balls, cone, evenly, fan, parallel
 
 
 @pytest.mark.parametrize("kind", ["cosine", "fourier"])
@@ -57,3 +57,11 @@ def test_the_symbol_saves_steps_even_with_few_views_or_a_short_arc(degrees, lam,
         return np.argmax(np.linalg.norm(iterates - answer, axis=1) < 1e-3 * np.linalg.norm(answer)) + 1
 
     assert steps(LinearOperator(shape, lambda x: transform.filter(x, gains), dtype=float)) <= share * steps(None)
+
+
+@pytest.mark.parametrize(
+    "beam", [parallel(evenly(90, 180), 280, detector_spacing=0.05), fan(evenly(90, 360), 170), cone()]
+)
+def test_the_magnitude_is_that_of_a_column(beam, rng):
+    inner = np.pad(rng.choice([-1.0, 1.0], np.array(beam.domain_shape) - 16), 8).ravel()
+    assert beam.magnitude() == pytest.approx(np.linalg.norm(beam @ inner) / np.linalg.norm(inner), rel=0.15)
