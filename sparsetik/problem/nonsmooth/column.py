@@ -17,8 +17,8 @@ from ..iteration import Iteration, default_maxiter, last_step
 from ..monitor import Keeping, Monitor, ProgressBar
 from ..penalties import Penalty, power_of
 from ..result import Outcome, Status
+from ..squared_terms import stacked
 from ..system import System
-from ..terms import stacked
 from .methods.selection import Minimiser
 from .minimum_norm import approach_prior, may_have_many_minimisers
 from .objective import Objective
@@ -92,6 +92,7 @@ class ColumnSolver:
     def fit(self, lams: Sequence[float], rtol: float) -> None:
         """A trial that is wanted for the size of its residual, with powers below 1 taken as 1."""
         self._set_lams(lams, convex=True)
+        self._start_unbounded(lams)
         self._column().follow(self._until_fit_settles(self._minimiser.steps(rtol)), lams[0])
 
     def trial(self, lams: Sequence[float], rtol: float) -> None:
@@ -104,9 +105,11 @@ class ColumnSolver:
         keeping = request.checkpointer and Keeping(request.checkpointer, self._index, self._units.outward)
         column = self._column(request.callback, keeping, request.maxiter)
         status = self._solve(lams, request.rtol, column)
-        residual, optimality = self.objective.optimality(self.x, self._minimiser.method.multipliers())
-        history, name = column.monitor.history(), self._minimiser.method.name
-        return Outcome(self._present(self.x), None, status, residual * self.residual_unit, history, name, optimality)
+        x, multipliers, name = self.x, list(self._minimiser.method.multipliers()), self._minimiser.method.name
+        del self._minimiser  # Its vectors make room for those of the check.
+        residual, optimality = self.objective.optimality(x, multipliers)
+        history = column.monitor.history()
+        return Outcome(self._present(x), None, status, residual * self.residual_unit, history, name, optimality)
 
     def _present(self, x: Array) -> Array:
         return self._request.present(self._units.outward(x))
@@ -122,7 +125,6 @@ class ColumnSolver:
         if squares:
             gamma, lam = stacked(squares)
             self.objective.set_ridge(gamma, lam * self.x_unit / self.residual_unit, _LARGEST_LAM)
-        self._start_unbounded(lams)
         powers = []
         for index, term in self._proximal.items():
             power = 1.0 if convex else power_of(self._terms[index].kind)
@@ -147,14 +149,16 @@ class ColumnSolver:
             steps = self._minimiser.steps(tolerance)
             return column.monitor.halt or column.conclude(column.follow(steps, lams[0]), tolerance, "").status
 
+        powers = self._set_lams(lams)
+        self._start_unbounded(lams)
+        status = minimise_powers(powers, self._minimiser, run, rtol) if powers else run(rtol)
+
         def solve_instead(objective: Objective, start: Array) -> Array | None:
             nonlocal status
             self._minimiser = Minimiser(objective, start, self._request)
             status = run(rtol / 10)
             return self.x if status.converged else None
 
-        powers = self._set_lams(lams)
-        status = minimise_powers(powers, self._minimiser, run, rtol) if powers else run(rtol)
         if not any(lams) and status.converged and may_have_many_minimisers(self.objective):
             approach_prior(self.objective, self.x, rtol, solve_instead)
         return status

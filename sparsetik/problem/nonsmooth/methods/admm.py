@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ....backend.vectors import Array, combine, norm, scaled
 from ....krylov.convergence import Step
@@ -20,9 +21,6 @@ from ..proximal import ProximalTerm
 from .base import Method, checked_step
 from .error_estimate import ErrorEstimate
 
-#: Each Γ of a sum Σ weight ΓᴴΓ, with its weight.
-Quadratics = Sequence[tuple[Operator, float]]
-
 RELAXATION = 1.8
 _LEAST_RHO, _FIRST_RHO, _MOST_RHO = 1e-8, 0.4, 1e6  # Relative to the mean of the Hessian's diagonal.
 _LEAST_CHANGE, _MOST_CHANGE = 1.15, 4.0  # The factors by which a ρ may change at the end of a window.
@@ -31,16 +29,25 @@ _SAMPLE = 2**14  # Entries from which a split's travel is judged.
 _MOST_DRAG = 100.0
 
 
-def symbol_of(quadratics: Quadratics, transform: Transform) -> Array | None:
-    """The eigenvalues of Σ weight ΓᴴΓ, if the transform (nearly) diagonalises every Γ."""
-    total: Array = np.zeros((), np.float32)
-    for gamma, weight in quadratics:
-        symbol = gamma.gram_symbol(transform) if len(gamma.domain_shape) == len(transform.shape) else None
-        symbol = np.ones(()) if isinstance(gamma, Identity) else symbol
-        if symbol is None:
+def symbols_of(gammas: Iterable[Operator], transform: Transform, dtype: DTypeLike) -> list[Array] | None:
+    """The eigenvalues of each ΓᴴΓ, if the transform (nearly) diagonalises them all."""
+    symbols = []
+    for gamma in gammas:
+        if isinstance(gamma, Identity):
+            symbols.append(np.ones((), dtype))
+        elif len(gamma.domain_shape) == len(transform.shape) and (symbol := gamma.gram_symbol(transform)) is not None:
+            symbols.append(symbol.astype(dtype))
+        else:
             return None
-        total = total + weight * symbol
-    return total
+    return symbols
+
+
+def inverse_of_sum(symbols: Sequence[Array], weights: Sequence[float]) -> Array:
+    """One over Σ weight × symbol, kept finite."""
+    total = np.zeros(np.broadcast_shapes(*(symbol.shape for symbol in symbols)), symbols[-1].dtype)
+    for symbol, weight in zip(symbols, weights, strict=True):
+        total += weight * symbol
+    return np.reciprocal(np.maximum(total, 1e-12 * total.max(initial=0), out=total), out=total)
 
 
 class Balance:
@@ -69,7 +76,7 @@ class _Split:
         self.term, self.rho = term, rho
         self.state = term.gamma.forward(x).copy()
         self.z = term.prox(self.state, 1 / rho)
-        self.squared_gap = 0.0
+        self.squared_gap, self.is_slack = 0.0, False
         self._balance = Balance(self.z, bias)
 
     def multiplier(self) -> Array:
@@ -81,6 +88,7 @@ class _Split:
         """Adapt ρ, keeping z and the multiplier, and say whether it changed."""
         z, state, old = self.z[self._balance.sample], self.state[self._balance.sample], self.rho
         self.rho = min(max(self._balance.next_rho(old, z, old * (state - z)), _LEAST_RHO * scale), _MOST_RHO * scale)
+        self.is_slack = self.rho <= old / _MOST_CHANGE
         if self.rho != old:
             combine(self.state, self.z, 1 - old / self.rho, old / self.rho)
         return self.rho != old
@@ -101,8 +109,12 @@ class ADMM(Method):
         self._shown = next((split.z for split in self._splits[::-1] if isinstance(split.term.gamma, Identity)), x)
 
     @abstractmethod
-    def _prepare(self, quadratics: Quadratics) -> None:
+    def _set_gammas(self, gammas: list[Operator]) -> None:
         """Set up the step in x, whose Hessian is AᴴA + Σ weight ΓᴴΓ."""
+
+    @abstractmethod
+    def _set_weights(self, weights: list[float]) -> None:
+        """Take a new weight for each of those Γ."""
 
     @abstractmethod
     def _advance(self, gradient: Array, scratch: Array) -> float:
@@ -118,9 +130,8 @@ class ADMM(Method):
     def image(self, term: ProximalTerm) -> Array:
         return self._splits[self.objective.terms.index(term)].z
 
-    def _quadratics(self) -> Quadratics:
-        ridge = [(self.objective.ridge_gamma, self.objective.ridge)] if self.objective.ridge else []
-        return [(split.term.gamma, split.rho) for split in self._splits] + ridge
+    def _weights(self) -> list[float]:
+        return [split.rho for split in self._splits] + [self.objective.ridge] * bool(self.objective.ridge)
 
     def _rebalance(self) -> bool:
         """Adapt every ρ, and say whether any changed."""
@@ -143,11 +154,13 @@ class ADMM(Method):
 
         Their moves understate their error by as much.
         """
-        objective = self.objective
+        objective, box = self.objective, self._splits[-1]
         if not objective.is_box_and_squares:
             return 1.0
-        usual, rho = math.sqrt(objective.ridge) * objective.magnitude, self._splits[-1].rho
-        return max(rho / max(usual, rho / _MOST_DRAG), 1.0)
+        if box.is_slack and box.rho > objective.ridge:  # The bounds hold so little that ρ has much further to fall.
+            return box.rho / max(objective.ridge, _LEAST_RHO * objective.magnitude**2)
+        usual = math.sqrt(objective.ridge) * objective.magnitude
+        return max(box.rho / max(usual, box.rho / _MOST_DRAG), 1.0)
 
     def _has_converged(self, rtol: float) -> bool:
         """End a window of steps, and update the error."""
@@ -155,13 +168,16 @@ class ADMM(Method):
         size = max(norm(self._x), 1e-6 * math.sqrt(objective.squared_norm(objective.data)) / objective.magnitude) or 1.0
         gap = math.sqrt(max(split.squared_gap for split in self._splits)) / size
         moved = estimate.measure(self.x)
-        estimate.error = min(max(moved * self._drag() if moved > rounding else moved, gap), 1.0)
+        at_rest = moved <= rounding and not self._splits[-1].is_slack
+        estimate.error = min(max(moved if at_rest else moved * self._drag(), gap), 1.0)
         if estimate.error <= rtol and objective.norms:  # A high pedestal is not to hide the edges on top of it.
             rtol *= min(max(estimate.contrast() / _FAINT, _FAINTEST), 1.0)
         return estimate.error <= max(rtol, rounding)
 
     def steps(self, rtol: float) -> Iterator[Step]:
-        self._prepare(self._quadratics())
+        objective = self.objective
+        self._set_gammas([term.gamma for term in objective.terms] + [objective.ridge_gamma] * bool(objective.ridge))
+        self._set_weights(self._weights())
         gradient = np.empty_like(self._x)
         scratch = np.empty(max(self._x.size, *(split.z.size for split in self._splits)), self._x.dtype)
         self._estimate.restart(self.x)
@@ -169,7 +185,8 @@ class ADMM(Method):
         while not final:
             value = self._advance(gradient, scratch)
             if self._estimate.is_due():
+                changed = self._rebalance()
                 final = self._has_converged(rtol)
-                if not final and self._rebalance():
-                    self._prepare(self._quadratics())
+                if changed and not final:
+                    self._set_weights(self._weights())
             yield checked_step(self.x, value, self._estimate.error, final)

@@ -12,7 +12,7 @@ from ....backend.vectors import Array, combine, dot
 from ....operators.base import Operator
 from ....operators.transforms import Transform
 from ..objective import Objective
-from .admm import ADMM, Quadratics, symbol_of
+from .admm import ADMM, inverse_of_sum, symbols_of
 
 _REDUCTION, _MOST_INNER = 0.3, 50  # The inner steps end once the squared gradient has fallen to this share.
 _SINGLE_STEPS = 150  # With a symbol for A, one inner step serves best, unless the solve drags on beyond this.
@@ -29,41 +29,42 @@ class ConjugateGradientADMM(ADMM):
     ) -> None:
         super().__init__(objective, x, visible)
         self._preconditioned, self._single_steps = preconditioned, _SINGLE_STEPS if has_symbol else 0
-        self._grams: dict[Operator, Operator] = {}
+        self._transform: Transform | None = None
+        self._symbols: list[Array] | None = None
         self._refresh()
 
     def _refresh(self) -> None:
         self._residual = self.objective.residual(self._x)
         self._data_gradient, self._age = self.objective.A.backward(self._residual).copy(), 0
 
-    def _prepare(self, quadratics: Quadratics) -> None:
+    def _set_gammas(self, gammas: list[Operator]) -> None:
+        """The preconditioner is diagonal in the cosine transform if that suits every Γ, and else in x itself."""
         A, real = self.objective.A, self._x.real.dtype
-        self._grams = {gamma: self._grams.get(gamma) or gamma.gram() for gamma, _ in quadratics}
-        self._weighted_grams = [(self._grams[gamma], weight) for gamma, weight in quadratics]
-        self._transform, self._gains = None, np.ones((), real)
+        self._grams, self._transform, self._symbols = [gamma.gram() for gamma in gammas], None, None
         if not self._preconditioned:
             return
-        grid = max((operator.domain_shape for operator in (A, *self._grams)), key=len)
-        transform = Transform("cosine", grid)
-        symbol = symbol_of(quadratics, transform)
-        power = A.gram_symbol(transform) if A.domain_shape == grid else None
-        if symbol is not None and (symbol.ndim or power is not None):
-            normal = symbol + (self.objective.magnitude**2 if power is None else power)
+        transform = Transform("cosine", max((operator.domain_shape for operator in (A, *gammas)), key=len))
+        symbols = symbols_of(gammas, transform, real)
+        power = A.gram_symbol(transform) if A.domain_shape == transform.shape else None
+        if symbols is not None and (power is not None or any(symbol.ndim for symbol in symbols)):
             self._transform, self.name = transform, "ADMM with the transform preconditioner"
-            self._gains = (1 / np.maximum(normal, 1e-12 * normal.max(initial=0))).astype(real)
+            self._symbols = [np.asarray(self.objective.magnitude**2 if power is None else power, real), *symbols]
         elif (diagonal := A.gram_diagonal()) is not None:
-            diagonal = diagonal + sum(weight * gamma.magnitude() ** 2 for gamma, weight in quadratics)
-            self._gains = (1 / diagonal).astype(real)
+            self._symbols = [np.asarray(item, real) for item in (diagonal, *(g.magnitude() ** 2 for g in gammas))]
+
+    def _set_weights(self, weights: list[float]) -> None:
+        self._gram_weights = weights
+        self._gains = None if self._symbols is None else inverse_of_sum(self._symbols, [1.0, *weights])
 
     def _precondition(self, gradient: Array) -> Array:
-        if not gradient.size:  # This rank holds none of the unknowns.
+        if self._gains is None or not gradient.size:  # A rank may hold none of the unknowns.
             return gradient.copy()
         return gradient * self._gains if self._transform is None else self._transform.filter(gradient, self._gains)
 
     def _descend(self, direction: Array, slope: float, gradient: Array, scratch: Array) -> None:
         """Move x to the minimum along a direction, and the residual and gradients with it."""
         image = self.objective.A.forward(direction)
-        for index, (gram, weight) in enumerate(self._weighted_grams):
+        for index, (gram, weight) in enumerate(zip(self._grams, self._gram_weights, strict=True)):
             gram.apply(direction, scratch, weight, float(index > 0))
         length = -slope / (self.objective.squared_norm(image) + dot(direction, scratch))
         product = self.objective.A.backward(image)

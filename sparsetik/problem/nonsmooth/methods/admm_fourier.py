@@ -18,7 +18,7 @@ from ....operators.composed import Identity
 from ....operators.transforms import Transform, corner
 from ..objective import Objective
 from ..sweeps import sweep
-from .admm import ADMM, RELAXATION, Balance, Quadratics, symbol_of
+from .admm import ADMM, RELAXATION, Balance, inverse_of_sum, symbols_of
 
 # The data's ρ starts at this share of the geometric mean of their curvature and the penalty's, and stays below twice
 # that. A larger one would hold still the pixels that no datum sees, and they would pass for converged.
@@ -76,14 +76,17 @@ class FourierADMM(ADMM):
         self._mean_weight = dot(self._roots, self._roots) / objective.data.size
         self._response = (embedding.response / system.unit).astype(np.result_type(x.dtype, np.complex64))
         self._power = np.abs(self._response) ** 2
+        self._peak_power = float(self._power.max()) or 1.0
         padding = [(0, period - size) for period, size in zip(torus.shape, domain, strict=True)]
         self._coefficients = torus.forward(np.pad(x.reshape(domain), padding, "edge"))
         self._state = torus.inverse(self._coefficients * self._response)
         self._rho, self._most_rho, self._balance = 0.0, math.inf, Balance(self._state, 1.0)
 
     def _scaled_multiplier(self, entries: slice) -> Array:
-        roots = self._roots[entries]
-        return roots * (roots * self._state[entries] - self._data[entries]) / (roots**2 + self._rho)
+        roots, scaled = self._roots[entries], self._roots[entries] * self._state[entries]
+        scaled -= self._data[entries]
+        scaled *= roots / (roots**2 + self._rho)
+        return scaled
 
     def _rebalance(self) -> bool:
         old, scaled = self._rho, self._scaled_multiplier(self._balance.sample)
@@ -94,15 +97,18 @@ class FourierADMM(ADMM):
             self._rho = rho
         return super()._rebalance() or rho != old
 
-    def _prepare(self, quadratics: Quadratics) -> None:
-        symbol = symbol_of(quadratics, self._torus)
-        assert symbol is not None
-        curvature = float(np.mean(symbol)) / (float(self._power.max()) or 1.0)
+    def _set_gammas(self, gammas: list[Operator]) -> None:
+        symbols = symbols_of(gammas, self._torus, self._x.dtype)
+        assert symbols is not None
+        self._symbols, self._means = symbols, [float(symbol.mean()) for symbol in symbols]
+
+    def _set_weights(self, weights: list[float]) -> None:
+        curvature = float(np.dot(self._means, weights)) / self._peak_power
         usual = min(_USUAL_RHO * math.sqrt(self._mean_weight * curvature), self._mean_weight)
         self._rho, self._most_rho = self._rho or usual, 2 * usual
-        normal = self._rho * self._power + symbol
-        self._inverse = (1 / np.maximum(normal, 1e-12 * normal.max())).astype(self._x.dtype)
-        self._data_gain = self._response.conj() * (self._rho * self._inverse)
+        self._inverse = inverse_of_sum([self._power, *self._symbols], [self._rho, *weights])
+        self._data_gain = self._response.conj()
+        self._data_gain *= self._rho * self._inverse
 
     def _data_half(self) -> tuple[float, Array]:
         number, blurred = self._x.dtype.type, self._torus.inverse(self._coefficients * self._response)
@@ -122,7 +128,7 @@ class FourierADMM(ADMM):
 
     def _advance(self, gradient: Array, scratch: Array) -> float:
         # The two halves are independent, and run side by side. So x is a step behind its coefficients.
-        halves = [partial(self._penalty_half, gradient, scratch), self._data_half]
+        halves = [partial(self._penalty_half, gradient, scratch), partial(self._data_half)]
         (penalty, change), (misfit, coefficients) = side_by_side(halves, 12 * self._state.size)
         np.subtract(coefficients, change, out=self._coefficients)
         return penalty + misfit

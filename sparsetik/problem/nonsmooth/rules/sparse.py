@@ -29,10 +29,12 @@ def _column_norms(solver: ColumnSolver) -> Array:
     """Of the weighted A, in the user's units. A convolution's are taken to be equal."""
     system, dtype = solver.objective.system, solver.objective.data.dtype
     squares = system.A.gram_diagonal()
-    if squares is None and system.unweighted.embedding() is None:
-        probes = system.probes(dtype)
-        squares = sum(np.abs(system.A.backward(probes[index])) ** 2 for index in range(_PROBES)) / _PROBES
-    squares = np.full(system.A.shape[1], system.magnitude**2) if squares is None else squares
+    if squares is None and system.unweighted.embedding() is not None:
+        squares = np.full(system.A.shape[1], system.magnitude**2)
+    elif squares is None:
+        squares, probes = np.zeros(system.A.shape[1]), system.probes(dtype)
+        for index in range(_PROBES):
+            squares += np.abs(system.A.backward(probes[index])) ** 2 / _PROBES
     return np.sqrt(squares, dtype=float) * (solver.residual_unit / solver.x_unit)
 
 
