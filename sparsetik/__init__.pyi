@@ -3,9 +3,9 @@ from . import estimators as estimators
 from . import gallery as gallery
 from .applications.deblurring import deblur as deblur
 from .applications.finished_fit import regularise_fit as regularise_fit
-from .applications.gauss_newton import gauss_newton as gauss_newton
 from .applications.joint import solve_joint as solve_joint
 from .applications.lavrentyev import lavrentyev as lavrentyev
+from .applications.nonlinear.gauss_newton import gauss_newton as gauss_newton
 from .applications.tomography.backprojection.fbp import fbp as fbp
 from .applications.tomography.preprocessing.center import find_center as find_center
 from .applications.tomography.preprocessing.correction import correct as correct

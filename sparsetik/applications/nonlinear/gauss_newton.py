@@ -8,115 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.vectors import Array, safe_norm, working_dtype
-from ..operators.base import check_finite
-from ..operators.convert import as_operator
-from ..problem.inputs import Request, checked_request, default_rtol, floating_types, numeric
-from ..problem.monitor import Iterate, Monitor, ProgressBar
-from ..problem.penalties import bound_columns
-from ..problem.problem import Problem
-from ..problem.result import Outcome, Result, Status, worst
-from ..rules.catalogue import RULES, Rule
-from .single_column import as_result, finite_vector
+from ...backend.vectors import Array, safe_norm, working_dtype
+from ...operators.convert import as_operator
+from ...problem.inputs import Request, checked_request, default_rtol, floating_types
+from ...problem.monitor import Iterate, Monitor, ProgressBar
+from ...problem.penalties import bound_columns
+from ...problem.problem import Problem
+from ...problem.result import Outcome, Result, Status, worst
+from ...rules.catalogue import RULES, Rule
+from ..single_column import as_result, finite_vector
+from .linearisation import Linearisation
 
-_SUFFICIENT = 0.2  # The share of the predicted decrease that a step must achieve.
-_MOST_BEND = 0.5  # The size of a second-order correction that is still trusted, relative to its step.
 _MOST_STEPS = 200
 _SETTLED = 0.02  # A rule's λ is held once it, and x, change by less than this fraction.
 # Under bounds these take dozens of solves for each choice, so the default rule leads the way to the minimum.
 _DEAR_UNDER_BOUNDS = ("gcv", "rgcv", "wgcv", "upre")
-
-
-class _Linearisation:
-    """The current x, with its prediction and the linear problem around it."""
-
-    def __init__(
-        self, model: Callable[[Array], Any], linearise: Callable[[Array], Problem], b: Any, x: Array, prior: Array
-    ) -> None:
-        self._model, self._linearise, self._prior = model, linearise, prior
-        self._data, self._missing = numeric("b", b).ravel(), np.ma.getmaskarray(b).ravel()
-        self.x, self.prediction = x, self._predict(x)
-        check_finite("model(x0)", self.prediction)
-        self._eps = max(float(np.finfo(working_dtype(item.dtype)).eps) for item in (x, self.prediction))
-
-    def _predict(self, x: Array) -> Array:
-        with np.errstate(all="ignore"):  # A long step may well overflow; it is then shortened.
-            values = numeric("model(x)", self._model(x)).flatten()
-        if values.size != self._data.size:
-            raise ValueError(f"model(x) has {values.size} entries, but b has {self._data.size}")
-        if x.dtype.kind != "c" and "c" in (values.dtype.kind, self._data.dtype.kind):
-            raise TypeError("complex data need a complex x0; for real unknowns, stack the real and imaginary parts")
-        return values
-
-    def linearise(self) -> None:
-        self._problem = self._linearise(self.x)
-        self._system = self._problem.system(None, self._missing)
-
-    def target(self, request: Request) -> Outcome:
-        """The solution of the linear problem."""
-        return self._solve(self._data - self.prediction + self._problem.A @ self.x, request, self._prior, self.x)
-
-    def _solve(self, data: Array, request: Request, prior: Array | None, start: Array | None) -> Outcome:
-        return self._problem.solve_each(
-            np.ma.array(data, dtype=self.x.dtype, mask=self._missing), request, prior, start
-        )[0]
-
-    def _norm(self, values: Array) -> float:
-        system = self._system
-        weighted = system.reduce(values, None, np.result_type(self.x, float))
-        return math.sqrt(abs(system.A.range_dot(weighted, weighted))) * system.residual_unit / system.unit
-
-    def residual_norm(self) -> float:
-        return self._norm(self._data - self.prediction)
-
-    def effect(self, step: Array) -> float:
-        """The relative change in the prediction. It shows a step in an unknown whose units make it look small."""
-        J = self._problem.A
-        size = max(map(self._norm, (self._data, self.prediction, J @ self.x)))
-        return self._norm(J @ step) / (size or 1.0)
-
-    def _objective(self, x: Array, prediction: Array, lam: float) -> float:
-        gamma, shift = self._problem.gamma, x - self._prior
-        misfit = self._norm(self._data - prediction)
-        penalty = lam * safe_norm(shift if gamma is None else gamma @ shift)
-        return misfit * misfit + penalty * penalty  # Unlike a power, a product may overflow to inf.
-
-    def _bend(self, curvature: Array, request: Request) -> Array | None:
-        """The change of x that undoes the model's departure from its linearisation."""
-        if request.bounds is not None or not np.isfinite(curvature).all():
-            return None
-        return self._solve(-curvature, replace(request, rtol=0.01), None, None).x
-
-    def advance(self, step: Array, lam: float, request: Request) -> tuple[float, bool]:
-        """Move as far along `step` as pays at `lam`, which is the request's too.
-
-        Return the objective, and whether the gain is lost in rounding. Precise data confine x to a narrow, curved
-        valley, so a step that fails is bent to follow it (a second-order correction) before it is shortened.
-        """
-        image = self._problem.A @ step
-        before = self._objective(self.x, self.prediction, lam)
-        promised = before - self._objective(self.x + step, self.prediction + image, lam)
-        rounding = 10 * self._eps * (before + math.sqrt(before) * self._norm(self.prediction))
-        length, bend = 1.0, None
-        while length == 1 or length * promised > rounding:
-            x = self.x + length * step if bend is None else self.x + length * (step + length * bend)
-            prediction = self._predict(x)
-            after = self._objective(x, prediction, lam)
-            if after <= before - _SUFFICIENT * length * promised + rounding * (length == 1):
-                self.x, self.prediction = x, prediction
-                return after, promised <= rounding
-            if bend is None and after < math.inf:
-                bend = self._bend((prediction - self.prediction - length * image) / length**2, request)
-                if bend is not None and length * safe_norm(bend) <= _MOST_BEND * safe_norm(step):
-                    continue
-                bend = None
-            length /= 2
-        if promised > math.sqrt(rounding * before):
-            raise ValueError(
-                "no step, however short, lowers the objective: jacobian(x) is not the derivative of model(x), "
-                "or the model is not smooth"
-            )
-        return before, True
 
 
 class _Schedule:
@@ -137,7 +43,7 @@ class _Schedule:
     def held_at(self, lam: float) -> Request:
         return replace(self._request, lam=lam, noise=None)
 
-    def target(self, current: _Linearisation) -> Outcome:
+    def target(self, current: Linearisation) -> Outcome:
         outcome, lams = current.target(self._request), self._lams
         if self.is_choosing:
             self.status = outcome.status if outcome.status.converged else self.status
@@ -159,7 +65,7 @@ class _Schedule:
             self._request, self.status = self.held_at(lams[-1]), self.status if settled else Status.UNRESOLVED
 
 
-def _descend(current: _Linearisation, prior: Array, request: Request, monitor: Monitor) -> tuple[float, Status, str]:
+def _descend(current: Linearisation, prior: Array, request: Request, monitor: Monitor) -> tuple[float, Status, str]:
     """Take steps to the end, and return λ, the status and the linear method."""
     schedule, least_size = _Schedule(request, monitor.limit / 2), request.rtol * safe_norm(current.x - prior)
     ending, last_change = None, math.inf
@@ -261,7 +167,7 @@ def gauss_newton(
             raise ValueError(f"jacobian(x) has shape {J.shape}, but b and x0 call for {(np.size(b), size)}")
         return Problem(J, gamma=penalty, weights=flat_weights, seed=seed)
 
-    current = _Linearisation(lambda point: model(shaped(point)), linearise, b, x, centre)
+    current = Linearisation(lambda point: model(shaped(point)), linearise, b, x, centre)
     with closing(ProgressBar(request.progress, request.rtol)) as bar:
         monitor = Monitor(callback, bar, shaped, 1.0, 1.0)
         monitor.limit = maxiter or _MOST_STEPS
