@@ -93,7 +93,7 @@ class FramePreconditioner(TransformPreconditioner):
     """
 
     def __init__(self, embedding: Embedding, domain: Shape, frame: Shape, penalty: Array) -> None:
-        torus, self._response, _ = embedding
+        torus, self._response = embedding.torus, embedding.response
         power = np.abs(self._response) ** 2
         super().__init__(torus, power, penalty)
         self._domain = domain

@@ -94,3 +94,13 @@ def test_a_preconditioner_that_cannot_be_built_says_why(name, need):
     operator = with_spectrum(np.ones(5))
     with pytest.raises(ValueError, match=need):
         st.solve(operator, np.ones(5), 1.0, gamma=operator, preconditioner=name)
+
+
+@pytest.mark.parametrize("psf", [st.motion_psf(9, 30), st.disk_psf(3), st.gaussian_psf(1.5)])
+def test_a_zero_boundary_takes_far_fewer_steps_than_plain_lsqr(psf, rng):
+    A, gamma = st.Blur(psf, (41, 47), "zero"), st.Gradient((41, 47))
+    b = A @ draw(rng, (41, 47)).cumsum(0).ravel() + 0.01 * draw(rng, 41 * 47)
+    quick, plain = (st.lsqr(A, b, 0.02, gamma=gamma, rtol=1e-4, preconditioner=choice) for choice in ("auto", None))
+    matrix = A.to_dense()
+    assert error(quick.x, np.linalg.solve(matrix.T @ matrix + 0.02**2 * gamma.gram_matrix(), matrix.T @ b)) < 1e-4
+    assert quick.iterations < plain.iterations / 2

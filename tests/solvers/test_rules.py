@@ -170,3 +170,9 @@ def test_other_types_choose_the_same_lambda(dtype, gamma, method, rng):
     result = st.solve((phases[:, None] * A).astype(dtype), (phases * b).astype(dtype), gamma=gamma, method=method)
     assert result.x.dtype == dtype
     assert result.lam == pytest.approx(st.solve(A, b, gamma=gamma).lam, rel=0.3)
+
+
+def test_strong_components_are_not_dropped_as_correlated_noise():
+    example = gallery.shaw(200)
+    result = st.solve(example.A, example.data(0.01, seed=201), gamma=st.Difference(200))
+    assert example.error(result.x) < 0.2
