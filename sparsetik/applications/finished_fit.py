@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,8 @@ def _decomposed(
     colouring = errors[:, None] * hermitian_root(covariance / divisors / divisors[:, None], "covariance")
     mixed, graded = gamma.to_dense() @ colouring, divisors.max() > 1e6 * divisors.min()
     order = np.argsort(-np.abs(mixed).max(axis=1), kind="stable")  # Small values keep their digits if large rows lead.
-    u, values, vh = scipy.linalg.svd(mixed[order], len(mixed) < x.size, lapack_driver="gesvd" if graded else "gesdd")
+    svd: Any = partial(scipy.linalg.svd, lapack_driver="gesvd") if graded else np.linalg.svd
+    u, values, vh = svd(mixed[order], full_matrices=len(mixed) < x.size)
     penalised, modes = penalised[order], colouring @ vh.conj().T
     loads = (penalised.conj() @ u).conj()
     choice = _choose(lam, values, loads, x.size, eps) if isinstance(lam, Rule) else Choice(lam)

@@ -24,7 +24,7 @@ _FIT_SLACK = 10  # The error allowed in the fitted values, in units of rtol.
 # The Nyström approximation's rank, at first and at most: one column for so many samples, within limits.
 _SAMPLES_PER_RANK, _LEAST_RANK, _MOST_RANKS = (14, 6), 200, (2400, 3600)
 # The steps go as the root of its remainder over α. It grows to keep that ratio low; a search stops at the second.
-_GOOD_RATIO, _WORST_RATIO = 20, 600
+_GOOD_RATIO, _WORST_RATIO = 20, 1800
 #: The least α that rounding allows a search, relative to the greatest eigenvalue.
 LEAST_ALPHA = 1e-11
 
