@@ -11,7 +11,7 @@ from ...operators.base import Operator
 from ...problem.group import Group
 from ...problem.problem import Problem
 from ...spectral.dense import Basis
-from ...spectral.least_squares import thin_svd
+from ...spectral.svd import thin_svd
 from ..single_column import check_direct, one_column, refuse_full_precision
 from ..truncation import TruncatedResult, Truncation, rank_request
 from .fits import error_spread
