@@ -13,7 +13,7 @@ from ..problem.column import Solution
 from ..problem.group import Group
 from ..problem.monitor import ProgressBar
 from ..problem.problem import Problem, summarise
-from ..problem.result import Outcome, Result, Status
+from ..problem.result import Outcome, Result
 from ..rules.choice import Verdict
 
 
@@ -55,10 +55,6 @@ def one_column(problem: Problem, b: Any, request: inputs.Request, prior: Any = N
         raise ValueError(f"b has {len(others) + 1} columns, but this method takes one at a time")
     with closing(ProgressBar(request.progress, request.rtol)) as bar:
         yield Group([problem.system(None, part.missing)], [part], dtype, request, bar, centre=False)
-
-
-def status_of(verdict: Verdict) -> Status:
-    return Status.CONVERGED if verdict is Verdict.FOUND else Status[verdict.name]
 
 
 def as_result(outcome: Outcome) -> Result:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..applications.single_column import status_of
 from ..backend.vectors import Array
 from ..operators.warn import warn
 from ..problem.result import LambdaWarning, Status
@@ -49,7 +48,7 @@ def exact_choices(name: str, smoother: Smoother) -> list[Choice]:
 
 
 def alphas_and_statuses(choices: list[Choice]) -> tuple[Array, list[Status]]:
-    statuses = [status_of(choice.verdict) for choice in choices]
+    statuses = [Status.of(choice.verdict) for choice in choices]
     return np.array([choice.lam**2 for choice in choices]), statuses
 
 
