@@ -1,17 +1,16 @@
-"""`deblur` with an unknown boundary, beside SciPy's LSQR on FFT convolution stacked with PyLops' gradient."""
+"""`deblur` beside SciPy's LSQR on FFT convolution, stacked with PyLops' gradient."""
 
 from functools import lru_cache
 
 import numpy as np
-import pylops
 import scipy.fft
 import skimage.data
 import skimage.transform
-from scipy.sparse.linalg import LinearOperator, lsqr
 
 import sparsetik as st
 
-from .accuracy import Accurate, lsqr_steps_to, relative_error
+from .comparison import Comparison, lsqr_steps_to, pylops_lsqr, relative_error
+from .problems import bare
 
 LAM, NOISE, ERROR = 0.03, 0.005, 1e-3
 
@@ -26,37 +25,21 @@ PSFS = {"gaussian": lambda: np.outer(*[np.exp(-((np.arange(21) - 10) ** 2) / 18)
 
 
 @lru_cache(maxsize=1)
-def _scene(size, kind):
-    """The PSF, the data, and the exact solution at LAM."""
+def photograph(shape, kind, boundary="unknown"):
+    """The blur, and the noisy image that it gives."""
     psf = PSFS[kind]()
-    psf /= psf.sum()
-    blur = st.Blur(psf, (size, size))
+    blur = st.Blur(psf / psf.sum(), shape, boundary)
     scene = skimage.transform.resize(skimage.data.camera(), blur.domain_shape)
-    image = (blur @ scene.ravel() + NOISE * np.random.default_rng(0).standard_normal(size * size)).reshape(size, size)
-    return psf, image, st.deblur(image, psf, LAM, rtol=1e-5).x
+    return blur, (blur @ scene.ravel()).reshape(shape) + NOISE * np.random.default_rng(0).standard_normal(shape)
 
 
-@lru_cache
-def _peer_steps(size, kind):
-    psf, image, exact = _scene(size, kind)
-    blur = st.Blur(psf, image.shape)
-
-    def error(x):
-        return relative_error(x.reshape(blur.domain_shape)[blur.frame], exact)
-
-    # As a bare operator, the gradient gives no head start that SciPy would lack.
-    gradient = st.Gradient(blur.domain_shape)
-    gamma = LinearOperator(gradient.shape, gradient.matvec, gradient.rmatvec, dtype=np.float32)
-    return lsqr_steps_to(error, ERROR, blur, image.astype(np.float32), LAM, gamma=gamma)
-
-
-def peer_deblur(image, psf, lam, steps):
-    """With the PSF's transform computed once, fast FFT sizes, all cores, and the image's own precision."""
-    domain = tuple(size + width - 1 for size, width in zip(image.shape, psf.shape, strict=True))
-    torus = [scipy.fft.next_fast_len(size, real=True) for size in domain]
-    wrapped = np.zeros(torus, image.dtype)
-    wrapped[: psf.shape[0], : psf.shape[1]] = psf
-    response = scipy.fft.rfft2(np.roll(wrapped, [1 - width for width in psf.shape], (0, 1)))
+def _convolutions(blur, dtype):
+    """Both products as a skilled user would write them: one transform of the PSF, fast sizes, and all cores."""
+    frame, domain, widths = blur.range_shape, blur.domain_shape, np.array(blur.psf.shape)
+    torus = [scipy.fft.next_fast_len(int(size), real=True) for size in frame + widths - 1]
+    wrapped = np.zeros(torus, dtype)
+    wrapped[: widths[0], : widths[1]] = blur.psf
+    response = scipy.fft.rfft2(np.roll(wrapped, -(widths // 2) - [part.start for part in blur.frame], (0, 1)))
 
     def filtering(gains, source, target):
         def product(x):
@@ -66,32 +49,46 @@ def peer_deblur(image, psf, lam, steps):
 
         return product
 
-    products = filtering(response, domain, image.shape), filtering(response.conj(), image.shape, domain)
-    blur = pylops.FunctionOperator(*products, image.size, int(np.prod(domain)), dtype=image.dtype)
-    gradient = pylops.Gradient(domain, kind="forward", dtype=image.dtype)
-    stack = pylops.VStack([blur, image.dtype.type(lam) * gradient], dtype=image.dtype)
-    data = np.concatenate([image.ravel(), np.zeros(gradient.shape[0], image.dtype)])
-    x = lsqr(stack, data, atol=0, btol=0, conlim=0, iter_lim=steps)[0].reshape(domain)
-    margin = (psf.shape[0] - 1) // 2
-    return x[margin : margin + image.shape[0], margin : margin + image.shape[1]]
+    return filtering(response, domain, frame), filtering(response.conj(), frame, domain)
 
 
-class Deblur(Accurate):
-    """To an error of 1e-3. The peer is always given λ."""
+class Deblur(Comparison):
+    cases = {
+        "127², Gaussian, λ given": ((127, 127), "gaussian", LAM),
+        "127², Gaussian, λ automatic": ((127, 127), "gaussian", "auto"),
+        "512², Gaussian, λ given": ((512, 512), "gaussian", LAM),
+        "512², Gaussian, λ automatic": ((512, 512), "gaussian", "auto"),
+        "512², Gaussian, float32, λ given": ((512, 512), "gaussian", LAM, np.float32),
+        "512², camera shake, λ given": ((512, 512), "shake", LAM),
+        "512², camera shake, zero boundary, λ given": ((512, 512), "shake", LAM, float, "zero"),
+        "53 × 4,999, camera shake, λ automatic": ((53, 4999), "shake", "auto"),
+        "2048², Gaussian, float32, λ automatic": ((2048, 2048), "gaussian", "auto", np.float32),
+    }
 
-    params = ((127, 512, 2048), tuple(PSFS), ("float64", "float32"), (LAM, "auto"), ("sparsetik", "peer"))
-    param_names = ("size", "psf", "dtype", "lam", "who")
+    def prepare(self, shape, kind, lam, dtype=float, boundary="unknown"):
+        self.blur, image = photograph(shape, kind, boundary)
+        self.image, self.lam = image.astype(dtype), lam
 
-    def setup(self, size, psf, dtype, lam, who):
-        self.psf, image, self.exact = _scene(size, psf)
-        self.image = image.astype(dtype)
-        if who == "peer":
-            self.limit = _peer_steps(size, psf)
-        elif lam == "auto":
-            self.exact = st.deblur(image, self.psf, st.deblur(self.image, self.psf).lam, rtol=1e-5).x
+    def _exact_at(self, lam):
+        return st.deblur(self.image.astype(float), self.blur.psf, lam, boundary=self.blur.boundary, rtol=1e-5).x
 
-    def time_deblur(self, size, psf, dtype, lam, who):
-        if who == "peer":
-            self.x = peer_deblur(self.image, self.psf, LAM, self.limit)
-        else:
-            self.x = st.deblur(self.image, self.psf, lam).x
+    def prepare_peer(self):
+        blur, exact = self.blur, self._exact_at(LAM)
+
+        def error(x):
+            return relative_error(x.reshape(blur.domain_shape)[blur.frame], exact)
+
+        # As a bare operator, the gradient gives no head start that SciPy would lack.
+        self.limit = lsqr_steps_to(error, ERROR, blur, self.image, LAM, gamma=bare(st.Gradient(blur.domain_shape)))
+
+    def ours(self):
+        result = st.deblur(self.image, self.blur.psf, self.lam, boundary=self.blur.boundary)
+        return result.x, result.lam
+
+    def peer(self):
+        products = _convolutions(self.blur, self.image.dtype)
+        return pylops_lsqr(products, self.image, self.blur.domain_shape, LAM, self.limit)[self.blur.frame], LAM
+
+    def error(self, answer):
+        x, lam = answer
+        return relative_error(x, self._exact_at(lam))

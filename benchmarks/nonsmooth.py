@@ -3,7 +3,6 @@
 A peer that can be is told the step at which it first reaches our objective, so it pays for no stopping rule.
 """
 
-import os
 import tempfile
 from functools import lru_cache
 from pathlib import Path
@@ -16,8 +15,8 @@ import scipy.sparse
 
 import sparsetik as st
 
-from .accuracy import relative_error
-from .deblurring import _scene
+from .comparison import Comparison, data_folder
+from .deblurring import photograph
 
 
 class _Reached(Exception):
@@ -53,19 +52,24 @@ def _bounded(size, kind):
     return A, A @ np.maximum(rng.standard_normal(size), 0) + 0.1 * rng.standard_normal(2 * size)
 
 
-class Bounded:
-    """Nonnegative sparse least squares. The error is the objective's, relative to its minimum."""
+class Bounded(Comparison):
+    """The error is the objective's, relative to its minimum."""
 
-    params = ((10**4, 10**5), ("random", "banded"), ("L-BFGS-B", "lsq_linear"), ("sparsetik", "peer"))
-    param_names = ("size", "kind", "peer", "who")
+    cases = {
+        f"{size:,} unknowns, {kind}, beside {peer}": (size, kind, peer)
+        for size, peers in ((10**3, ["L-BFGS-B"]), (10**5, ["L-BFGS-B", "`lsq_linear`"]))
+        for kind in ("random", "banded")
+        for peer in peers
+    }
     lam, rtol = 0.1, 1e-4
 
-    def setup(self, size, kind, peer, who):
-        self.A, self.b = _bounded(size, kind)
+    def prepare(self, size, kind, peer):
+        (self.A, self.b), self.is_quasi_newton = _bounded(size, kind), peer == "L-BFGS-B"
         self.least = self._objective(st.solve(self.A, self.b, self.lam, bounds=(0, None), rtol=1e-8).x)
-        if who == "peer" and peer == "L-BFGS-B":
-            self.time_solve(size, kind, peer, "sparsetik")
-            target = max(self._objective(self.x), self.least * (1 + 1e-12))
+
+    def prepare_peer(self):
+        if self.is_quasi_newton:
+            target = max(self._objective(self.ours()), self.least * (1 + 1e-12))
             self.limit = _steps_to(target, self._objective, lambda watch: self._quasi_newton(10**4, watch))
 
     def _objective(self, x):
@@ -82,40 +86,38 @@ class Bounded:
             value_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B", options=options, callback=callback
         ).x
 
-    def time_solve(self, size, kind, peer, who):
-        if who == "sparsetik":
-            self.x = st.solve(self.A, self.b, self.lam, bounds=(0, None), rtol=self.rtol).x
-        elif peer == "L-BFGS-B":
-            self.x = self._quasi_newton(self.limit)
-        else:  # It has no callback. At this tolerance it stops short of our objective.
-            stack = scipy.sparse.vstack([self.A, self.lam * scipy.sparse.eye_array(size)], format="csr")
-            data = np.r_[self.b, np.zeros(size)]
-            self.x = scipy.optimize.lsq_linear(stack, data, (0, np.inf), tol=1e-4, lsmr_tol="auto").x
+    def ours(self):
+        return st.solve(self.A, self.b, self.lam, bounds=(0, None), rtol=self.rtol).x
 
-    def error(self):
-        return self._objective(self.x) / self.least - 1
+    def peer(self):
+        if self.is_quasi_newton:
+            return self._quasi_newton(self.limit)
+        size = self.A.shape[1]
+        stack = scipy.sparse.vstack([self.A, self.lam * scipy.sparse.eye_array(size)], format="csr")
+        # It has no callback. At this tolerance it stops short of our objective.
+        return scipy.optimize.lsq_linear(stack, np.r_[self.b, np.zeros(size)], (0, np.inf), tol=1e-4, lsmr_tol="auto").x
+
+    def error(self, x):
+        return abs(self._objective(x) / self.least - 1)
 
 
-class TotalVariation:
-    """Deblurring with an unknown boundary, in single precision, beside PyProximal's primal-dual method.
+class TotalVariation(Comparison):
+    """The peer starts from the blurred image and has the best step sizes of a search."""
 
-    The peer starts from the blurred image and has the best step sizes of a search. PyLops' split Bregman
-    minimises the anisotropic variation, so it never reaches this objective.
-    """
-
-    params = ((128, 512), ("gaussian", "shake"), ("sparsetik", "peer"))
-    param_names = ("size", "psf", "who")
+    cases = {
+        f"{side}², {name}": (side, kind)
+        for side in (128, 512)
+        for name, kind in (("Gaussian", "gaussian"), ("camera shake", "shake"))
+    }
     lam, primal_step, share = 0.025, 30.0, 0.5
 
-    def setup(self, size, psf, who):
-        self.psf, image, _ = _scene(size, psf)
-        self.image, self.blur = image.astype(np.float32), st.Blur(self.psf, image.shape)
+    def prepare(self, side, kind):
+        self.blur, image = photograph((side, side), kind)
+        self.image, self.psf = image.astype(np.float32), self.blur.psf
         self.gradient = st.Gradient(self.blur.domain_shape)
-        if who == "peer":
-            self.time_deblur(size, psf, "sparsetik")
-            self.limit = _steps_to(
-                self.result.history.objective[-1], self._objective, lambda watch: self._primal_dual(10**4, watch)
-            )
+
+    def prepare_peer(self):
+        self.limit = _steps_to(self.ours(), self._objective, lambda watch: self._primal_dual(10**4, watch))
 
     def _objective(self, x):
         lengths = np.linalg.norm((self.gradient @ x).reshape(2, -1), axis=0)
@@ -140,64 +142,63 @@ class TotalVariation:
             callback=callback,
         )
 
-    def time_deblur(self, size, psf, who):
-        if who == "peer":
-            self.x = self._primal_dual(self.limit)
-        else:
-            self.result = st.deblur(self.image, self.psf, self.lam, penalty="tv")
+    def ours(self):
+        return st.deblur(self.image, self.psf, self.lam, penalty="tv").history.objective[-1]
+
+    def peer(self):
+        return self._objective(self._primal_dual(self.limit))
+
+    def error(self, objective):
+        closest = st.deblur(self.image.astype(float), self.psf, self.lam, penalty="tv", rtol=1e-5)
+        return objective / closest.history.objective[-1] - 1
 
 
-class Photographs:
-    """Total variation on the eight photographs of real camera shake. The "peer" is our own default penalty."""
+class Photographs(Comparison):
+    """The peer is our own default penalty."""
 
-    params = (("sparsetik", "peer"),)
-    param_names = ("who",)
+    peer_is_ours = True
+    cases = {"Eight photographs, λ automatic": ()}
 
-    def setup(self, who):
-        if "SPARSETIK_DATA" not in os.environ:
-            raise NotImplementedError
-        paths = sorted(Path(os.environ["SPARSETIK_DATA"], "deblur").glob("im*.mat"))
-        self.photographs = [scipy.io.loadmat(path) for path in paths]
+    def prepare(self):
+        self.photographs = [scipy.io.loadmat(path) for path in sorted(data_folder().glob("deblur/im*.mat"))]
 
-    def time_deblur(self, who):
-        for photograph in self.photographs:
-            st.deblur(photograph["y"], photograph["f"][::-1, ::-1], penalty="l2" if who == "peer" else "tv")
+    def _restore(self, penalty):
+        for arrays in self.photographs:
+            st.deblur(arrays["y"], arrays["f"][::-1, ::-1], penalty=penalty)
+
+    def ours(self):
+        self._restore("tv")
+
+    def peer(self):
+        self._restore("l2")
 
 
-class Stack:
-    """Eight slices from 360 parallel views with 2% noise, all automatic, beside svmbir with its matrix cached.
+class SharpTomography(Comparison):
+    """The error is against the phantom. The first set-up computes svmbir's matrix, which takes minutes."""
 
-    The error is against the phantom. The first set-up computes svmbir's matrix, which takes minutes.
-    """
+    cases = {"8 × 128², 90 views": (128,), "8 × 512², 360 views": (512,)}
 
-    params = ((128, 512), ("sparsetik", "peer"))
-    param_names = ("size", "who")
-    timeout = 600
-
-    def setup(self, size, who):
+    def prepare(self, size):
         self.radians = np.radians(np.linspace(0, 180, 360 * size // 512, endpoint=False))
         self.beam = st.ParallelBeam((8, size, size), radians=self.radians, detectors=size)
         # The ellipses shrink from slice to slice.
-        slices = [np.pad(st.gallery.phantom(size - 2 * margin), margin) for margin in range(8)]
-        self.truth = np.array(slices, np.float32)
-        clean = (self.beam @ self.truth.ravel()).reshape(self.beam.range_shape)
+        self.exact = np.array([np.pad(st.gallery.phantom(size - 2 * margin), margin) for margin in range(8)], "f4")
+        clean = (self.beam @ self.exact.ravel()).reshape(self.beam.range_shape)
         noise = np.random.default_rng(0).standard_normal(clean.shape, np.float32)
         self.sinogram = clean + 0.02 * np.sqrt(np.mean(clean**2)) * noise
-        self.cache = os.environ.get("SVMBIR_CACHE", str(Path(tempfile.gettempdir(), "svmbir")))
-        if who == "peer":
-            import svmbir
 
-            Path(self.cache).mkdir(exist_ok=True)
-            svmbir.project(self.truth[:1], self.radians, size, verbose=0, svmbir_lib_path=self.cache)
+    def prepare_peer(self):
+        import svmbir
 
-    def time_reconstruct(self, size, who):
-        if who == "sparsetik":
-            self.x = st.reconstruct(self.sinogram, self.beam, penalty="tv", bounds=(0, None)).x
-        else:
-            import svmbir
+        cache = Path(tempfile.gettempdir(), "svmbir")
+        cache.mkdir(exist_ok=True)
+        self.options = {"verbose": 0, "svmbir_lib_path": str(cache)}
+        svmbir.project(self.exact[:1], self.radians, self.beam.detectors, **self.options)
 
-            x = svmbir.recon(self.sinogram, self.radians, verbose=0, svmbir_lib_path=self.cache)
-            self.x = np.rot90(x, 1, (1, 2))[:, ::-1]
+    def ours(self):
+        return st.reconstruct(self.sinogram, self.beam, penalty="tv", bounds=(0, None)).x
 
-    def error(self):
-        return relative_error(self.x, self.truth)
+    def peer(self):
+        import svmbir
+
+        return np.rot90(svmbir.recon(self.sinogram, self.radians, **self.options), 1, (1, 2))[:, ::-1]

@@ -1,10 +1,36 @@
-"""The dense problems on which rules are judged."""
+"""Problems that the benchmarks and the tests share."""
 
 import numpy as np
+import scipy.fft
+import scipy.sparse
 from scipy.linalg import toeplitz
+from scipy.sparse.linalg import LinearOperator
 
-from sparsetik import gallery
+from sparsetik import Gradient, gallery
 from sparsetik.gallery.example import midpoints
+
+
+def bare(matrix):
+    """An operator that offers nothing but its two products."""
+    adjoint = matrix.H if isinstance(matrix, LinearOperator) else matrix.conj().T
+    return LinearOperator(matrix.shape, matrix.__matmul__, adjoint.__matmul__, dtype=matrix.dtype)
+
+
+def with_spectrum(values):
+    """A symmetric operator whose eigenvectors are spread out, so that probes have their full variance."""
+
+    def product(x):
+        return scipy.fft.idct(values * scipy.fft.dct(x.ravel(), norm="ortho"), norm="ortho")
+
+    return LinearOperator((values.size, values.size), product, product, dtype=float)
+
+
+def field_from_points(size, share=0.001):
+    """A, b and a sparse gradient, for a smooth field that is known at a few of its points."""
+    points = np.random.default_rng(0).choice(size * size, round(share * size * size), replace=False)
+    y, x = np.divmod(points, size)
+    A = scipy.sparse.eye_array(size * size, format="csr")[points]
+    return A, np.sin(5 * x / size) * np.cos(3 * y / size), Gradient((size, size)).to_sparse()
 
 
 def signal(n):

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from sparsetik.operators.beams import ConeBeam, FanBeam, ParallelBeam
+import sparsetik as st
+
+from .comparison import Comparison
 
 # The grid's side: its views and detector columns.
 SCANS = {64: (90, 91), 256: (360, 362), 512: (360, 724), 2048: (180, 2896)}
@@ -12,7 +14,7 @@ def make_beam(kind, shape):
     side = shape[-1]
     views, columns = SCANS[side]
     if kind == "parallel":
-        return ParallelBeam(shape, degrees=np.arange(views) * 180 / views, detectors=columns)
+        return st.ParallelBeam(shape, degrees=np.arange(views) * 180 / views, detectors=columns)
     orbit = {
         "degrees": np.arange(views) * 360 / views,
         "source_distance": 2 * side,
@@ -20,8 +22,8 @@ def make_beam(kind, shape):
         "detector_spacing": 2,
     }
     if kind == "fan":
-        return FanBeam(shape, detectors=columns, **orbit)
-    return ConeBeam(shape, detectors=(columns, columns), **orbit)
+        return st.FanBeam(shape, detectors=columns, **orbit)
+    return st.ConeBeam(shape, detectors=(columns, columns), **orbit)
 
 
 def astra_projector(beam):
@@ -29,7 +31,7 @@ def astra_projector(beam):
     import astra
 
     rays = beam.detector_spacing, beam.detectors, beam.radians
-    if isinstance(beam, FanBeam):
+    if isinstance(beam, st.FanBeam):
         model = "line_fanflat"
         scan = astra.create_proj_geom("fanflat", *rays, beam.source_distance, beam.detector_distance)
     else:
@@ -38,68 +40,64 @@ def astra_projector(beam):
     return astra.create_projector(model, scan, grid), scan, grid
 
 
-def astra_products(beam, x):
-    """ASTRA's algorithms, made once and linked to their arrays, so that a run copies nothing."""
+def astra_algorithm(name, beam, image, sinogram):
+    """ "FP", "BP" or "FBP", linked to its arrays so that a run copies nothing."""
     import astra
 
     projector, scan, grid = astra_projector(beam)
-    algorithms = []
-    for image in x.reshape(-1, *beam.domain_shape[-2:]):
-        sinogram = astra.data2d.link("-sino", scan, np.zeros((len(beam.radians), beam.detectors), np.float32))
-        for name, key, array in ("FP", "VolumeDataId", image), ("BP", "ReconstructionDataId", 0 * image):
-            settings = {"type": name, "ProjectorId": projector, "ProjectionDataId": sinogram}
-            algorithms.append(astra.algorithm.create(settings | {key: astra.data2d.link("-vol", grid, array)}))
-    return lambda: [astra.algorithm.run(algorithm) for algorithm in algorithms]
+    settings = {
+        "type": name,
+        "ProjectorId": projector,
+        "ProjectionDataId": astra.data2d.link("-sino", scan, sinogram),
+        "VolumeDataId" if name == "FP" else "ReconstructionDataId": astra.data2d.link("-vol", grid, image),
+    }
+    algorithm = astra.algorithm.create(settings)
+    return lambda: astra.algorithm.run(algorithm)
 
 
-def products(who, beam):
-    x = np.random.default_rng(0).random(beam.shape[1], np.float32)
-    if who == "peer":
-        return astra_products(beam, x)
-    beam.H @ (beam @ x)  # Compile.
-    return lambda: beam.H @ (beam @ x)
+class Projectors(Comparison):
+    cases = {
+        f"{kind.title()}, {' × '.join(map(str, shape))}": (kind, shape)
+        for shape in ((64, 64), (512, 512), (2048, 2048), (32, 64, 64), (32, 256, 256))
+        for kind in ("parallel", "fan")
+    }
+
+    def prepare(self, kind, shape):
+        self.beam = make_beam(kind, shape)
+        self.x = np.random.default_rng(0).random(self.beam.shape[1], np.float32)
+
+    def prepare_peer(self):
+        self.algorithms = []
+        for image in self.x.reshape(-1, *self.beam.domain_shape[-2:]):
+            sinogram = np.zeros((len(self.beam.radians), self.beam.detectors), np.float32)
+            for name, array in ("FP", image), ("BP", 0 * image):
+                self.algorithms.append(astra_algorithm(name, self.beam, array, sinogram))
+
+    def ours(self):
+        self.beam.H @ (self.beam @ self.x)
+
+    def peer(self):
+        for run in self.algorithms:
+            run()
 
 
-class Slice:
-    params = (["sparsetik", "peer"], ["parallel", "fan"], [64, 512, 2048])
-    param_names = ("who", "beam", "side")
-    timeout = 300
+class Cone(Comparison):
+    """ASTRA has no cone beam on the CPU. The peer is our own fan beam, on as many voxels and views."""
 
-    def setup(self, who, kind, side):
-        self.run = products(who, make_beam(kind, (side, side)))
+    peer_is_ours = True
+    cases = {
+        "64³, beside single slices": (64, False),
+        "256³, beside single slices": (256, False),
+        "256³, beside a stack": (256, True),
+    }
 
-    def time_forward_and_adjoint(self, who, kind, side):
-        self.run()
+    def prepare(self, side, stacked):
+        self.cone, self.fan = make_beam("cone", (side,) * 3), make_beam("fan", (side,) * (2 + stacked))
+        self.x = np.random.default_rng(0).random(side**3, np.float32)
 
+    def ours(self):
+        self.cone.H @ (self.cone @ self.x)
 
-class Stack:
-    """32 slices. ASTRA takes them one by one, so its time for the widest is 32 times that in `Slice`."""
-
-    params = (["sparsetik", "peer"], ["parallel", "fan"], [64, 512, 2048])
-    param_names = ("who", "beam", "side")
-    number, repeat, rounds, warmup_time, timeout = 1, (1, 10, 2.0), 1, 0, 300
-
-    def setup(self, who, kind, side):
-        if who == "peer" and side == 2048:
-            raise NotImplementedError("takes minutes")
-        self.run = products(who, make_beam(kind, (32, side, side)))
-
-    def time_forward_and_adjoint(self, who, kind, side):
-        self.run()
-
-
-class Cone:
-    """ASTRA has no cone beam on the CPU. The yardstick is our fan beam, per voxel and view."""
-
-    params = (["cone", "fan slices", "fan stack"], [64, 256])
-    param_names = ("beam", "side")
-    number, repeat, rounds, warmup_time, timeout = 1, (2, 10, 2.0), 1, 0, 300
-
-    def setup(self, kind, side):
-        self.calls = side if kind == "fan slices" else 1
-        shape = (side, side) if kind == "fan slices" else (side, side, side)
-        self.run = products("sparsetik", make_beam(kind.split()[0], shape))
-
-    def time_forward_and_adjoint(self, kind, side):
-        for _ in range(self.calls):
-            self.run()
+    def peer(self):
+        for part in self.x.reshape(-1, self.fan.shape[1]):
+            self.fan.H @ (self.fan @ part)

@@ -1,21 +1,17 @@
-"""`reconstruct` beside SciPy's LSQR on ASTRA's projector, stacked with PyLops' gradient.
-
-`python -m benchmarks.reconstruction` prints how near the automatic λ is to the best, and the peak memory.
-"""
+"""`reconstruct` and `fbp` beside ASTRA; how near the automatic λ is to the best; and the peak memory."""
 
 import tracemalloc
 from functools import lru_cache
 
 import numpy as np
-import pylops
 import skimage.data
 import skimage.transform
-from scipy.sparse.linalg import lsqr
 
 import sparsetik as st
 
-from .accuracy import Accurate, lsqr_steps_to, relative_error
-from .projectors import astra_projector, make_beam
+from .comparison import Comparison, lsqr_steps_to, pylops_lsqr, relative_error
+from .problems import bare
+from .projectors import astra_algorithm, astra_projector, make_beam
 
 NOISE, ERROR = 0.01, 1e-3
 
@@ -38,44 +34,50 @@ def _case(kind, side):
     return beam, scan, chosen.lam, st.reconstruct(scan, beam, chosen.lam, x0=chosen.x, rtol=1e-4).x.ravel()
 
 
-@lru_cache
-def _peer_steps(kind, side):
-    beam, scan, lam, exact = _case(kind, side)
-    # As a bare operator, the gradient gives no head start that SciPy would lack.
-    gradient = pylops.Gradient(beam.domain_shape, kind="forward", dtype=np.float32)
-    return lsqr_steps_to(lambda x: relative_error(x, exact), ERROR, beam, scan, lam, gamma=gradient)
+class Reconstruct(Comparison):
+    cases = {
+        "64², parallel, λ given": ("parallel", 64, True),
+        "64², parallel, λ automatic": ("parallel", 64, False),
+        "64², fan, λ given": ("fan", 64, True),
+        "64², fan, λ automatic": ("fan", 64, False),
+        "512², parallel, λ given": ("parallel", 512, True),
+        "512², parallel, λ automatic": ("parallel", 512, False),
+        "512², fan, λ automatic": ("fan", 512, False),
+    }
+
+    def prepare(self, kind, side, given):
+        (self.beam, self.scan, self.lam, self.exact), self.given = _case(kind, side), given
+
+    def prepare_peer(self):
+        # As a bare operator, the gradient gives no head start that SciPy would lack.
+        gradient = bare(st.Gradient(self.beam.domain_shape))
+        self.limit = lsqr_steps_to(self.error, ERROR, self.beam, self.scan, self.lam, gamma=gradient)
+
+    def ours(self):
+        return st.reconstruct(self.scan, self.beam, self.lam if self.given else "auto").x
+
+    def peer(self):
+        import astra
+
+        rays = astra.OpTomo(astra_projector(self.beam)[0])
+        return pylops_lsqr((rays.matvec, rays.rmatvec), self.scan, self.beam.domain_shape, self.lam, self.limit)
 
 
-def peer_reconstruct(beam, scan, lam, steps):
-    import astra
+class Backprojection(Comparison):
+    cases = {"64²": (64,), "512²": (512,), "2048²": (2048,)}
 
-    projector = astra.OpTomo(astra_projector(beam)[0])
-    gradient = pylops.Gradient(beam.domain_shape, kind="forward", dtype=np.float32)
-    rays = pylops.FunctionOperator(projector.matvec, projector.rmatvec, *beam.shape, dtype=np.float32)
-    stack = pylops.VStack([rays, np.float32(lam) * gradient], dtype=np.float32)
-    data = np.concatenate([scan, np.zeros(gradient.shape[0], np.float32)])
-    return lsqr(stack, data, atol=0, btol=0, conlim=0, iter_lim=steps)[0]
+    def prepare(self, side):
+        self.beam = make_beam("parallel", (side, side))
+        self.exact, scan = simulate(self.beam, skimage.data.shepp_logan_phantom(), 0)
+        self.scan = scan.reshape(self.beam.range_shape)
 
+    def ours(self):
+        return st.fbp(self.scan, self.beam)
 
-class Reconstruct(Accurate):
-    """To an error of 1e-3. The peer is always given λ, and told when to stop.
-
-    In fan beam its error also holds the difference between the two projectors.
-    """
-
-    params = ((64, 512, 2048), ("parallel", "fan"), ("given", "auto"), ("sparsetik", "peer"))
-    param_names = ("side", "beam", "lam", "who")
-    number, repeat, rounds, warmup_time, timeout = 1, (1, 5, 5.0), 1, 0, 1200
-
-    def setup(self, side, kind, lam, who):
-        self.beam, self.scan, self.lam, self.exact = _case(kind, side)
-        self.limit = _peer_steps(kind, side) if who == "peer" else None
-
-    def time_reconstruct(self, side, kind, lam, who):
-        if who == "peer":
-            self.x = peer_reconstruct(self.beam, self.scan, self.lam, self.limit)
-        else:
-            self.x = st.reconstruct(self.scan, self.beam, self.lam if lam == "given" else "auto").x.ravel()
+    def peer(self):
+        image = np.zeros(self.beam.domain_shape, np.float32)
+        astra_algorithm("FBP", self.beam, image, self.scan)()
+        return image
 
 
 def excess_error(beam, picture, noise):
@@ -93,6 +95,7 @@ def peak_share(beam, weighted):
     scan = beam @ (x**2 + y**2 + z**2 < 0.7).astype(np.float32).ravel()
     scan += np.random.default_rng(0).standard_normal(scan.size, np.float32)
     weights = np.exp(-scan / scan.max()) if weighted else None
+    st.reconstruct(scan, beam, weights=weights, rtol=1e-2)  # The compiler's memory is not the solver's.
     tracemalloc.start()
     st.reconstruct(scan, beam, weights=weights, rtol=1e-2)
     peak = tracemalloc.get_traced_memory()[1]
@@ -100,22 +103,21 @@ def peak_share(beam, weighted):
     return peak / (4 * (8 * beam.shape[1] + 4 * beam.shape[0]))
 
 
-def main():
-    inside = np.hypot(*np.ogrid[-1:1:512j, -1:1:512j]) < 0.95
-    for name, picture in (
-        ("phantom", skimage.data.shepp_logan_phantom()),
-        ("photograph", skimage.data.camera() * inside / 255),
-    ):
+def quality_table():
+    levels, inside = (0.001, 0.01, 0.05), np.hypot(*np.ogrid[-1:1:512j, -1:1:512j]) < 0.95
+    pictures = {"Phantom": skimage.data.shepp_logan_phantom(), "Photograph": skimage.data.camera() * inside / 255}
+    yield "512²", *(f"{level:.1%} noise" for level in levels)
+    for name, picture in pictures.items():
         for kind in "parallel", "fan":
             beam = make_beam(kind, (512, 512))
-            ratios = (f"{excess_error(beam, picture, noise):.3f} at {noise:.1%}" for noise in (0.001, 0.01, 0.05))
-            print(f"error over the best λ's, {name}, {kind}:", ", ".join(ratios), flush=True)
+            yield f"{name}, {kind}", *(f"{excess_error(beam, picture, level):.3f}" for level in levels)
+
+
+def memory_table():
+    yield "64³", "2 threads", "64 threads, with weights"
     for kind in "parallel", "cone":
+        shares = []
         for threads, weighted in (2, False), (64, True):
             st.set_threads(threads)
-            share = peak_share(make_beam(kind, (64, 64, 64)), weighted)
-            print(f"memory over 8 volumes + 4 scans, {kind}, {threads} threads, weighted {weighted}: {share:.2f}")
-
-
-if __name__ == "__main__":
-    main()
+            shares.append(f"{peak_share(make_beam(kind, (64, 64, 64)), weighted):.2f}")
+        yield kind.title(), *shares

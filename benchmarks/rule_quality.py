@@ -1,22 +1,21 @@
-"""Each rule's error over the best λ's error, through a bare LinearOperator: python -m benchmarks.rule_quality"""
+"""Each rule's error over the best λ's error, through a bare LinearOperator.
+
+python -m benchmarks.rule_quality RULE shows one rule on each family of problems, and its worst runs.
+"""
 
 import argparse
 import warnings
 
 import numpy as np
 import scipy.signal
-from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
 from sparsetik.rules.catalogue import RULES
 
-from .problems import rule_problems
+from .problems import bare, rule_problems
 
 NOISE_LEVELS = (0.001, 0.01, 0.05)
-
-
-def bare(matrix):
-    return LinearOperator(matrix.shape, matrix.__matmul__, matrix.T.__matmul__, dtype=matrix.dtype)
+QUANTILES = (0.5, 0.9, 1)
 
 
 def error_ratios(rule, method, draws, seed, correlation=0.0, **sizes):
@@ -36,28 +35,30 @@ def error_ratios(rule, method, draws, seed, correlation=0.0, **sizes):
             yield np.linalg.norm(result.x - x) / best, family, f"{name}, {level:.1%} noise, {result.status.name}"
 
 
-def _row(label, ratios):
-    median, most, worst = np.quantile(ratios, (0.5, 0.9, 1))
-    return f"| {label} | {len(ratios)} | {median:.2f} | {most:.2f} | {worst:.3g} | {np.sum(np.greater(ratios, 2.5))} |"
+def _quantiles(runs):
+    return [
+        f"{value:.2f}" if value < 10 else f"{value:.2g}" for value in np.quantile([run[0] for run in runs], QUANTILES)
+    ]
+
+
+def table():
+    yield "Rule", "White noise: median", "90%", "worst", "Correlated noise: median", "90%", "worst"
+    for rule in RULES:
+        white, correlated = error_ratios(rule, "auto", 3, 0), error_ratios(rule, "auto", 1, 0, 0.5)
+        yield f'`"{rule}"`', *_quantiles(white), *_quantiles(correlated)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rules", nargs="*", default=list(RULES))
+    parser.add_argument("rule", choices=RULES)
     parser.add_argument("--method", default="auto")
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--correlation", type=float, default=0.0, help="of the noise in neighbouring data")
-    parser.add_argument("--details", action="store_true", help="show each family, and the worst runs")
-    arguments = parser.parse_args()
-    print("| Rule | Runs | Median | 90% | Worst | Runs above 2.5 |\n|---|---|---|---|---|---|")
-    for rule in arguments.rules:
-        runs = list(error_ratios(rule, arguments.method, arguments.draws, arguments.seed, arguments.correlation))
-        print(_row(rule, [ratio for ratio, *_ in runs]))
-        if arguments.details:
-            for family in dict.fromkeys(run[1] for run in runs):
-                print(_row(f"{rule}: {family}", [run[0] for run in runs if run[1] == family]))
-            print(*(f"{ratio:.2f} {text}" for ratio, _, text in sorted(runs)[:-9:-1]), sep="\n")
+    runs = list(error_ratios(**vars(parser.parse_args())))
+    for family in dict.fromkeys(run[1] for run in runs):
+        print(f"{family}: median, 90% and worst", *_quantiles(run for run in runs if run[1] == family))
+    print(*(f"{ratio:.2f} {text}" for ratio, _, text in sorted(runs)[:-9:-1]), sep="\n")
 
 
 if __name__ == "__main__":

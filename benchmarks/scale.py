@@ -1,83 +1,72 @@
 """Memory, trace accuracy and start-up, which have no peer to run beside."""
 
+import subprocess
+import sys
 import tempfile
+import time
 import tracemalloc
 import warnings
 
 import numpy as np
-import scipy.fft
 import scipy.sparse
-from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
 
-
-def with_spectrum(values):
-    """A symmetric operator whose eigenvectors are spread out, so that probes have their full variance."""
-
-    def product(x):
-        return scipy.fft.idct(values * scipy.fft.dct(x.ravel(), norm="ortho"), norm="ortho")
-
-    return LinearOperator((values.size, values.size), product, product, dtype=float)
+from .problems import with_spectrum
 
 
-class HybridMemory:
-    """200 steps on 4e6 unknowns."""
-
-    params = (("identity", "gradient"), (2, 64))
-    param_names = ("gamma", "threads")
-    unit = "vectors"
-
-    def track_peak(self, gamma, threads):
-        rng, values = np.random.default_rng(0), np.logspace(0, -4, 4_000_000)
-        A = scipy.sparse.diags_array(values).tocsr()
-        b = values * rng.standard_normal(values.size) + 2e-4 * rng.standard_normal(values.size)
-        st.set_threads(threads)
-        st.hybrid(A[:99, :99], b[:99], 1.0, gamma=st.Gradient(99))  # The compiler's memory is not the solver's.
-        tracemalloc.start()
-        with warnings.catch_warnings(action="ignore"):
-            st.hybrid(A, b, gamma=st.Gradient((2000, 2000)) if gamma == "gradient" else None, maxiter=200)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak / b.nbytes
+def _hybrid_vectors(gamma, threads):
+    """The peak memory of 200 steps on 4e6 unknowns, in vectors."""
+    rng, values = np.random.default_rng(0), np.logspace(0, -4, 4_000_000)
+    A = scipy.sparse.diags_array(values).tocsr()
+    b = values * rng.standard_normal(values.size) + 2e-4 * rng.standard_normal(values.size)
+    st.set_threads(threads)
+    st.hybrid(A[:99, :99], b[:99], 1.0, gamma=st.Gradient(99))  # The compiler's memory is not the solver's.
+    tracemalloc.start()
+    with warnings.catch_warnings(action="ignore"):
+        st.hybrid(A, b, gamma=gamma, maxiter=200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / b.nbytes
 
 
-class Trace:
-    """`degrees_of_freedom` on 1e6 unknowns."""
-
-    params = (("fast", "slow"),)
-    param_names = ("decay",)
-
-    def setup(self, decay):
-        index = np.arange(1.0, 1_000_001)
-        values, lam = (0.8**index, 0.01) if decay == "fast" else (index**-0.25, 0.1)
-        self.exact = np.sum(values**2 / (values**2 + lam**2))
-        self.estimate = st.degrees_of_freedom(with_spectrum(values), lam)
-
-    def track_relative_error(self, decay):
-        return abs(self.estimate.value / self.exact - 1)
-
-    def track_error_in_standard_errors(self, decay):
-        return abs(self.estimate.value - self.exact) / self.estimate.stderr
+def memory_table():
+    yield "Γ", "Vectors at 2 threads", "At 64 threads"
+    for name, gamma in ("I", None), ("A gradient", st.Gradient((2000, 2000))):
+        yield name, *(f"{_hybrid_vectors(gamma, threads):.1f}" for threads in (2, 64))
 
 
-_FIRST_CALL = "import numpy as np, sparsetik as st; st.deblur(np.random.rand(256, 256).cumsum(0), np.eye(5))"
+def trace_table():
+    index = np.arange(1.0, 1_000_001)
+    yield "Singular values", "tr H", "Relative error", "In standard errors", "Seconds"
+    for name, values, lam in ("Fast decay", 0.8**index, 0.01), ("Slow decay", index**-0.25, 0.1):
+        exact, start = np.sum(values**2 / (values**2 + lam**2)), time.perf_counter()
+        estimate = st.degrees_of_freedom(with_spectrum(values), lam)
+        miss, seconds = abs(estimate.value - exact), time.perf_counter() - start
+        yield name, f"{exact:,.0f}", f"{miss / exact:.0e}", f"{miss / estimate.stderr:.1f}", f"{seconds:.0f}"
 
 
-class StartUp:
-    """Each in a new interpreter."""
+_BEFORE = """
+import os, sys, time
+os.environ["NUMBA_CACHE_DIR"] = sys.argv[1]
+import numpy as np, scipy.fft, scipy.sparse.linalg
+noise = np.random.default_rng(0).random((256, 256))
+start = time.perf_counter()
+import sparsetik as st
+"""
+_FIRST_CALLS = {
+    "Import": "st.solve, st.deblur",
+    "`solve`, sparse": "st.solve(scipy.sparse.diags_array(noise.ravel()), noise.ravel(), 0.1)",
+    "`deblur`": "st.deblur(noise.cumsum(0), np.eye(5))",
+    "`deblur`, total variation": "st.deblur(noise.cumsum(0), np.eye(5), 0.1, penalty='tv', rtol=0.1)",
+    "`reconstruct`": "st.reconstruct(noise, st.ParallelBeam((128, 128), degrees=range(256), detectors=256), 30)",
+}
 
-    def setup(self):
-        self.cache = tempfile.TemporaryDirectory()
 
-    def timeraw_import_beyond_scipy(self):
-        return "from sparsetik import deblur, solve", "import scipy.fft, scipy.sparse.linalg"
-
-    def timeraw_first_call_ever(self):
-        return (
-            _FIRST_CALL,
-            f"import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp(dir={self.cache.name!r})",
-        )
-
-    def timeraw_first_call_from_the_cache(self):
-        return _FIRST_CALL
+def start_up_table():
+    yield "In a new interpreter", "First time ever, s", "From the compiled cache, s"
+    for label, statement in _FIRST_CALLS.items():
+        with tempfile.TemporaryDirectory() as cache:
+            line = [sys.executable, "-c", f"{_BEFORE}{statement}\nprint(time.perf_counter() - start)", cache]
+            first, *later = (float(subprocess.check_output(line)) for _ in range(3))
+        yield label, f"{first:.1f}", f"{min(later):.1f}"

@@ -1,8 +1,6 @@
 """The randomized Nyström preconditioner (Frangella, Tropp and Udell)."""
 
 import math
-from collections.abc import Callable
-from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,9 +10,6 @@ from ..backend.vectors import Array, combine, safe_norm, working_dtype
 from ..krylov.convergence import Preconditioner
 from ..operators.base import Operator
 from ..operators.dense import DenseMatrix
-
-_BLOCK = 128  # Columns drawn at a time.
-_RESOLVED = 1e-12  # The least eigenvalue, relative to the greatest, that a Gram matrix of doubles resolves.
 
 
 class Nystrom:
@@ -51,57 +46,15 @@ class Nystrom:
         self.eigenvalues: Array = np.maximum(values**2 - lift, 0)
         self.vectors: Array = multiply_in_place(basis, turn.astype(dtype))
 
-    @classmethod
-    def from_columns(
-        cls,
-        columns: Callable[[Array], Array],
-        diagonal: Array,
-        rank: int,
-        rng: np.random.Generator,
-        enough: float = 0.0,
-    ) -> Self:
-        """The approximation of a real matrix from some of its `columns`, given as rows in double precision.
-
-        They are drawn in proportion to the diagonal that is still unexplained (randomly pivoted Cholesky: Chen,
-        Epperly, Tropp and Webber), until there are `rank` or the trace that is left is below `enough`.
-        """
-        factor, used, left = np.zeros((min(rank, diagonal.size), diagonal.size)), 0, np.maximum(diagonal, 0)
-        negligible = _RESOLVED * left.max()
-        while used < len(factor) and left.sum() > enough and left.max() > negligible:
-            pivots = np.unique(rng.choice(left.size, min(_BLOCK, len(factor) - used), p=left / left.sum()))
-            block = columns(pivots)
-            block -= factor[:used, pivots].T @ factor[:used]
-            squares, rotation = np.linalg.eigh(block[:, pivots])
-            kept = squares > negligible
-            if not kept.any():
-                break
-            new = factor[used : used + np.count_nonzero(kept)]
-            np.matmul((rotation[:, kept] / np.sqrt(squares[kept])).T, block, out=new)
-            left, used = np.maximum(left - np.einsum("kn,kn->n", new, new), 0), used + len(new)
-        factor = factor[: max(used, 1)]
-        squares, rotation = (part[..., ::-1] for part in np.linalg.eigh(factor @ factor.T))
-        kept = squares >= _RESOLVED * squares[0]
-        nystrom = cls.__new__(cls)
-        nystrom.eigenvalues = squares[kept]
-        nystrom.vectors = multiply_in_place(factor.T, rotation[:, kept] / np.sqrt(squares[kept] if used else 1))
-        return nystrom
-
     def preconditioner(self, shift: float) -> Preconditioner:
-        """M ≈ (gram + shift I)⁻¹. Beyond the sketch, it takes every eigenvalue to be the least that is known.
-
-        M takes a vector, or a flattened block of columns.
-        """
+        """M ≈ (gram + shift I)⁻¹. Beyond the sketch, it takes every eigenvalue to be the least that is known."""
         # The leading gains are a small difference of large terms, which rounding must not turn negative.
         resolution = 100 * float(np.finfo(self.vectors.dtype).eps) * (self.eigenvalues[0] + shift)
         gains = 1 / np.maximum(self.eigenvalues + shift, resolution or 1.0)
         basis, excess = DenseMatrix(self.vectors), gains - gains[-1]
 
         def apply(x: Array) -> Array:
-            if x.size == basis.shape[0]:
-                out = basis.forward((excess * basis.backward(x)).astype(x.dtype))
-            else:
-                pulled = basis.rmatmat(x.reshape(basis.shape[0], -1))
-                out = basis.matmat(excess[:, None] * pulled).astype(x.dtype, copy=False).ravel()
+            out = basis.forward((excess * basis.backward(x)).astype(x.dtype))
             combine(out, x, float(gains[-1]), 1.0)
             return out
 

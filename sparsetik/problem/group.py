@@ -85,7 +85,7 @@ class Group:
 
     def outcomes(self, lam: Any, verdict: Verdict, solutions: list[Solution]) -> list[Outcome]:
         """The columns' outcomes, for the user's `lam`."""
-        status = Status.CONVERGED if verdict is Verdict.FOUND else Status[verdict.name]
+        status = Status.of(verdict)
         if verdict is Verdict.NO_SIGNAL:  # x is then its origin, and the rest is too small to have any digits.
             solutions = [
                 item._replace(status=status) if item.status is Status.ILL_CONDITIONED else item for item in solutions

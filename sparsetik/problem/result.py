@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..backend.vectors import Array
+from ..rules.choice import Verdict
 from .diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -47,6 +48,11 @@ class Status(Enum):
 
     def __str__(self) -> str:
         return self.value
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Status":
+        """The status of a converged solve whose rule came to this verdict."""
+        return cls.CONVERGED if verdict is Verdict.FOUND else cls[verdict.name]
 
     @property
     def converged(self) -> bool:

@@ -5,8 +5,7 @@ import scipy.spatial
 from scipy.sparse.linalg import spsolve
 
 import sparsetik as st
-from benchmarks.general import field_from_points
-from benchmarks.scale import with_spectrum
+from benchmarks.problems import field_from_points, with_spectrum
 from tests.reference import draw, error
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sparsetik as st
-from benchmarks.scale import with_spectrum
+from benchmarks.problems import with_spectrum
 from tests.reference import FORMS, dense, draw, influence
 
 
