@@ -125,6 +125,17 @@ def test_a_bounded_solve_resumes_from_its_iterate(tmp_path):
     assert error(result.x, whole.x) < 1e-5
 
 
+@pytest.mark.parametrize("options", [{"bounds": (0, None)}, {"penalty": "tv", "gamma": st.Gradient(600)}])
+def test_a_nonsmooth_solve_does_not_repeat_a_finished_search(options, tmp_path):
+    options = options | {"b": B + np.sin(np.arange(600) ** 2) / 10, "rtol": 1e-3}
+    whole, products = run(None, **options)
+    run(tmp_path / "progress", callback=lambda step: step.iterations == 1, **options)
+    result, used = run(tmp_path / "progress", **options)
+    assert result.lam == whole.lam
+    assert used < 0.8 * products
+    assert error(result.x, whole.x) < 1e-2
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

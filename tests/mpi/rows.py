@@ -9,8 +9,7 @@ import threadpoolctl
 from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
-from benchmarks.problems import gaussian_blur, signal
-from benchmarks.scale import with_spectrum
+from benchmarks.problems import gaussian_blur, signal, with_spectrum
 from sparsetik import gallery
 from sparsetik.backend import mpi
 from tests.mpi.checks import LAST, comm, mine, run
@@ -46,6 +45,14 @@ def check_rules_choose_the_serial_lambda(rng):
             assert result.lam == pytest.approx(serial.lam, rel=0.05)
             assert len(set(comm.allgather((result.lam, result.iterations)))) == 1
             assert error(result.x, st.solve(A, b, result.lam, gamma=gamma).x) < 1e-5
+
+
+def check_a_users_operator_gets_the_serial_lambda_on_any_split(rng):
+    A = np.tri(400)
+    b, part, options = A @ np.sin(np.arange(400) / 20) + draw(rng, 400), mine(400), {"method": "hybrid"}
+    serial = st.solve(bare(A), b, gamma=st.Gradient(400), **options)
+    result = st.solve(bare(A[part]), b[part], gamma=st.Gradient(400), comm=comm, **options)
+    assert result.lam == pytest.approx(serial.lam, rel=0.05)
 
 
 def check_identical_row_blocks_give_the_serial_trace(rng):
