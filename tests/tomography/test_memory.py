@@ -5,6 +5,7 @@ import pytest
 
 import sparsetik as st
 from sparsetik.applications.tomography import memory
+from sparsetik.applications.tomography.truncation.completion import widened_beam
 from tests.tomography.phantoms import (
     balls,
     cone,
@@ -36,3 +37,18 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(method):
     beam = st.ParallelBeam((20_000,) * 3, degrees=evenly(2000, 180), detectors=20_000)
     with pytest.raises(MemoryError, match=r"needs [\d.]+ TB, but only"):
         method(np.broadcast_to(np.float32(1), beam.range_shape), beam)
+
+
+@pytest.mark.parametrize("outside", ["air", "sample"])
+def test_a_completed_cone_scan_is_not_copied_again(outside, rng):
+    beam = cone((64, 64, 64), (64, 64), 64)
+    scan = noisy(balls(beam, 28)[1], 0.02, rng)
+    weights = np.exp(-scan / 60)
+    st.reconstruct(scan, beam, 9, weights=weights, outside=outside, rtol=0.1)
+    tracemalloc.start()
+    st.reconstruct(scan, beam, 9, weights=weights, outside=outside, rtol=0.1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    expected = memory.solve_bytes(widened_beam(beam, outside)[0], np.float32, "solve", weighted=True, with_inputs=True)
+    assert peak == pytest.approx(expected, rel=0.1)
+    assert peak < 1.1 * 4 * (8 * beam.shape[1] + 4 * beam.shape[0])

@@ -132,7 +132,7 @@ class Reconstruction:
             and shape[1] >= 2 * TRIAL_ROWS
             and self._has_gradient
             and isinstance(request.penalty, str)
-            and all(np.ndim(value) == 0 for value in (self._prior, *(request.bounds or ())))
+            and all(value is None or np.ndim(value) == 0 for value in (self._prior, *(request.bounds or ())))
         )
 
     def check_memory(self, outside: str, *, weighted: bool) -> None:

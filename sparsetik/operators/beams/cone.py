@@ -9,9 +9,13 @@ from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array
 from ..base import Operator, Shape, checked_shape
+from ..transforms import Transform
 from .checks import checked_length, checked_pair, checked_real
 from .fan import FanBeam
 from .kernels.cone import Elevation, backproject_cone, project_cone
+
+# The symbol falls within this multiple of the cone's half-angle of the vertical. It was fitted to step counts.
+_MISSING_CONE = 2.0
 
 
 class ConeBeam(FanBeam):
@@ -117,6 +121,18 @@ class ConeBeam(FanBeam):
 
     def _backproject(self, out: Array, y: Array, scale: float, keep: float) -> None:
         backproject_cone(self._volume(out), self._scan(y), self._turns, self.fan, self.elevation, scale, keep)
+
+    def gram_symbol(self, transform: Transform) -> Array | None:
+        """A fan's, lowered for nearly vertical frequencies, which no ray measures away from the orbit's plane."""
+        if (plane := super().gram_symbol(transform)) is None:
+            return None
+        # It is as large as the volume, so it is held in single precision unless the unit of length is extreme.
+        dtype: Any = np.float32 if 1e-12 < self._symbol_scale() < 1e12 else np.float64
+        up, (vertical, down, across) = self.elevation, (axis.astype(dtype) for axis in transform.frequencies())
+        steepest = max(up.orbit, up.slices - 1 - up.orbit) * self.fan.divergence
+        in_plane = np.sqrt(down**2 + across**2 + 4 / math.prod(self.domain_shape[1:]))
+        symbol = np.hypot(in_plane, _MISSING_CONE * steepest * vertical)
+        return np.divide((plane * in_plane).astype(dtype), symbol, out=symbol)
 
     def unseen_waves(self) -> list[Shape]:
         """Also a vertical wave, if the top or bottom slices stick out of the cone."""

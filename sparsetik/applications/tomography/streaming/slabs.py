@@ -64,7 +64,7 @@ class SlabReconstruction:
         self._checkpoint = checkpoint and SlabCheckpoint(checkpoint, self._identity(), ranks)
         if self._checkpoint and (saved := self._checkpoint.plan):
             self.plan = Plan(saved["lam"], saved["halo"], saved["edges"], SlabReport(*saved["trial"]))
-            depth = max(np.diff(self.plan.edges)) + 2 * self.plan.halo
+            depth = int(np.diff(self.plan.edges).max()) + 2 * self.plan.halo
             budget.require(budget.needed_for_slab(depth), "a slab of this checkpoint")
         else:
             self.plan = self._make_plan(survey, budget)

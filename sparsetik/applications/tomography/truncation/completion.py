@@ -17,6 +17,9 @@ from ..scan import Scan, spread_views
 from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve, stretch_if_flat
 
 OUTSIDES = ("auto", "sample", "air", "ignore")
+# A cone's added rays reach this many half-widths of the grid. Rays through the tips of its corners would take a
+# quarter more memory and save few steps, as the missing cone of frequencies sets their number.
+_CONE_REACH = 1.12
 
 
 def _whole_sample(scan: Scan, beam: Beam, growth: Array) -> tuple[CoarseGrid, Array]:
@@ -41,7 +44,8 @@ def widened_beam(beam: Beam, outside: str) -> tuple[Beam, list[tuple[int, int]]]
     if outside == "ignore":
         return beam, pads
     columns, fan = beam.range_shape[-1], beam.fan
-    shadow = min(beam.shadow, 2 * columns)
+    share = min(_CONE_REACH * max(beam.domain_shape[1:]) / 2 / beam.radius, 1) if isinstance(beam, ConeBeam) else 1
+    shadow = min(share * beam.shadow, 2 * columns)
     wanted = shadow - fan.center, shadow + fan.center - (columns - 1)
     before, after = (max(int(more), 0) * is_open for more, is_open in zip(wanted, beam.open_ends, strict=True))
     pads[-1] = before, after

@@ -54,4 +54,6 @@ def read_bundles(views: Array, scan: Array, bundles: Array) -> None:
 def write_bundles(scan: Array, views: Array, bundles: Array, scale: float, keep: float) -> None:
     """The reverse of `read_bundles`, with the factors of `copy_matrix`."""
     views, scan = views[..., : len(scan)], scan.transpose(1, 2, 0)
-    run_ranges(lambda *span: _write_bundles(scan, views, bundles, *span, scale, keep), len(bundles), views.size)
+    run_ranges(
+        lambda start, stop: _write_bundles(scan, views, bundles, start, stop, scale, keep), len(bundles), views.size
+    )
