@@ -5,7 +5,7 @@ import pytest
 import scipy.optimize
 
 import sparsetik as st
-from tests.nonsmooth.convex import minimiser, objective
+from tests.nonsmooth.reference import minimiser, objective
 from tests.reference import FORMS, draw, error, tikhonov
 
 

@@ -13,6 +13,9 @@ from ...operators.composed import Identity
 from ..system import System
 from .proximal import Box, GroupNorm, ProximalTerm, normalised
 
+_PROBES = 32
+_CHANCE_VARIANCE = 6 / _PROBES  # Three times the relative variance that the probes alone give to equal columns.
+
 
 @dataclass
 class Objective:
@@ -28,6 +31,7 @@ class Objective:
 
     def __post_init__(self) -> None:
         self.set_ridge(Identity(self.A.domain_shape), 0.0)
+        self._probed_diagonal: Array | None = None
 
     def set_ridge(self, gamma: Operator, lam: float, largest: float = math.inf) -> None:
         """Make the squared penalty λ² ‖Γx‖²."""
@@ -57,6 +61,21 @@ class Objective:
     def first_gradient(self) -> float:
         """The norm of the gradient at the prior."""
         return norm(self.A.backward(self.data))
+
+    def gram_diagonal(self) -> Array | None:
+        """The squared norms of A's columns, if A knows them or `probe_columns` has found them to differ."""
+        return self.A.gram_diagonal() if self._probed_diagonal is None else self._probed_diagonal
+
+    def probe_columns(self) -> None:
+        """Estimate those norms from products with random signs, unless they are known or a convolution's."""
+        if self.gram_diagonal() is not None or self.system.unweighted.embedding() is not None:
+            return
+        squares, probes = np.zeros(self.A.shape[1]), self.system.probes(self.data.dtype)
+        for index in range(_PROBES):
+            squares += np.abs(self.A.backward(probes[index])) ** 2 / _PROBES
+        total = dot(squares, np.ones_like(squares))
+        if dot(squares, squares) * self.A.whole_shape[1] > (1 + _CHANCE_VARIANCE) * total**2:
+            self._probed_diagonal = squares
 
     def squared_norm(self, residual: Array) -> float:
         """Of a vector in the data's space, whose rows may be split among ranks."""

@@ -42,7 +42,7 @@ def _choose(group: ColumnGroup) -> tuple[list[float], Status, float | None]:
         lams, status, noise = default_lams(group, request.lam)
         if not request.lam.takes_estimates:
             lams, status = search_path(group, request.lam, lams)
-        chosen[key] = lams, status.name, noise
+        chosen[key] = list(map(float, lams)), status.name, noise and float(noise)
     lams, name, noise = chosen[key]
     return lams, Status[name], noise
 

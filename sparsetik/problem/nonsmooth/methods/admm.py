@@ -22,11 +22,12 @@ from .base import Method, checked_step
 from .error_estimate import ErrorEstimate
 
 RELAXATION = 1.8
-_LEAST_RHO, _FIRST_RHO, _MOST_RHO = 1e-8, 0.4, 1e6  # Relative to the mean of the Hessian's diagonal.
+_LEAST_RHO, _FIRST_RHO = 1e-8, 0.4  # Relative to the mean of the Hessian's diagonal.
+_MOST_RHO = {4: 3e3, 8: 1e6}  # By the bytes in a number: a multiplier holds x's rounding errors times ρ.
 _LEAST_CHANGE, _MOST_CHANGE = 1.15, 4.0  # The factors by which a ρ may change at the end of a window.
 _FAINT, _FAINTEST = 0.1, 3e-3  # The contrast below which rtol is tightened, and the least factor on it.
 _SAMPLE = 2**14  # Entries from which a split's travel is judged.
-_MOST_DRAG = 100.0
+_MOST_DRAG = 100.0  # At λ = 0 no ρ is small enough to be usual.
 
 
 def symbols_of(gammas: Iterable[Operator], transform: Transform, dtype: DTypeLike) -> list[Array] | None:
@@ -76,7 +77,9 @@ class _Split:
         self.term, self.rho = term, rho
         self.state = term.gamma.forward(x).copy()
         self.z = term.prox(self.state, 1 / rho)
-        self.squared_gap, self.is_slack = 0.0, False
+        self.squared_gap = 0.0
+        #: Whether ρ last fell as fast as it may, because the multiplier hardly moves.
+        self.is_slack = False
         self._balance = Balance(self.z, bias)
 
     def multiplier(self) -> Array:
@@ -87,7 +90,8 @@ class _Split:
     def rebalance(self, scale: float) -> bool:
         """Adapt ρ, keeping z and the multiplier, and say whether it changed."""
         z, state, old = self.z[self._balance.sample], self.state[self._balance.sample], self.rho
-        self.rho = min(max(self._balance.next_rho(old, z, old * (state - z)), _LEAST_RHO * scale), _MOST_RHO * scale)
+        rho = self._balance.next_rho(old, z, old * (state - z))
+        self.rho = min(max(rho, _LEAST_RHO * scale), _MOST_RHO[z.real.itemsize] * scale)
         self.is_slack = self.rho <= old / _MOST_CHANGE
         if self.rho != old:
             combine(self.state, self.z, 1 - old / self.rho, old / self.rho)
@@ -149,6 +153,10 @@ class ADMM(Method):
             penalty += 2 * value
         return penalty
 
+    def _gap(self) -> float:
+        """The greatest distance of a split from its Γx, in units of x."""
+        return math.sqrt(max(split.squared_gap for split in self._splits))
+
     def _drag(self) -> float:
         """By how much more than usual the box's ρ slows the parts of x that only the squared penalty determines.
 
@@ -165,8 +173,8 @@ class ADMM(Method):
     def _has_converged(self, rtol: float) -> bool:
         """End a window of steps, and update the error."""
         objective, estimate, rounding = self.objective, self._estimate, 30 * float(np.finfo(self._x.dtype).eps)
-        size = max(norm(self._x), 1e-6 * math.sqrt(objective.squared_norm(objective.data)) / objective.magnitude) or 1.0
-        gap = math.sqrt(max(split.squared_gap for split in self._splits)) / size
+        least = 1e-3 * math.sqrt(objective.squared_norm(objective.data)) / objective.magnitude  # x may be zero.
+        gap = self._gap() / (max(norm(self._x), least) or 1.0)
         moved = estimate.measure(self.x)
         at_rest = moved <= rounding and not self._splits[-1].is_slack
         estimate.error = min(max(moved if at_rest else moved * self._drag(), gap), 1.0)

@@ -49,7 +49,7 @@ class ConjugateGradientADMM(ADMM):
         if symbols is not None and (power is not None or any(symbol.ndim for symbol in symbols)):
             self._transform, self.name = transform, "ADMM with the transform preconditioner"
             self._symbols = [np.asarray(self.objective.magnitude**2 if power is None else power, real), *symbols]
-        elif (diagonal := A.gram_diagonal()) is not None:
+        elif (diagonal := self.objective.gram_diagonal()) is not None:
             self._symbols = [np.asarray(item, real) for item in (diagonal, *(g.magnitude() ** 2 for g in gammas))]
 
     def _set_weights(self, weights: list[float]) -> None:

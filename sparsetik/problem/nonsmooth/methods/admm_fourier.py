@@ -88,6 +88,9 @@ class FourierADMM(ADMM):
         scaled *= roots / (roots**2 + self._rho)
         return scaled
 
+    def _gap(self) -> float:
+        return max(super()._gap(), math.sqrt(self._squared_gap / (self._mean_weight * self._peak_power)))
+
     def _rebalance(self) -> bool:
         old, scaled = self._rho, self._scaled_multiplier(self._balance.sample)
         rho = self._balance.next_rho(old, self._state[self._balance.sample] - scaled, old * scaled)
@@ -112,7 +115,8 @@ class FourierADMM(ADMM):
 
     def _data_half(self) -> tuple[float, Array]:
         number, blurred = self._x.dtype.type, self._torus.inverse(self._coefficients * self._response)
-        (misfit,) = sweep(_fit, blurred, self._state, self._roots, self._data, number(self._rho), number(RELAXATION))
+        scalars = number(self._rho), number(RELAXATION)
+        misfit, self._squared_gap = sweep(_fit, blurred, self._state, self._roots, self._data, *scalars)
         change = self._torus.forward(blurred)
         change *= self._data_gain
         return misfit, np.subtract(self._coefficients, change, out=change)
@@ -135,14 +139,19 @@ class FourierADMM(ADMM):
 
 
 @kernel
-def _fit(image: Array, state: Array, roots: Array, data: Array, rho: Any, relaxation: Any) -> tuple[float]:
-    """One step of ADMM for ‖roots × image − data‖², which it returns. `image` becomes its gradient over ρ."""
-    misfit = 0.0
+def _fit(image: Array, state: Array, roots: Array, data: Array, rho: Any, relaxation: Any) -> tuple[float, float]:
+    """One step of ADMM for ‖roots × image − data‖². Returns that, and the weighted squared gap to the split.
+
+    `image` becomes the gradient of the augmented term over ρ.
+    """
+    misfit = gap = 0.0
     for i in range(image.size):
         root, s = roots[i], state[i]
         gain = root / (root * root + rho)
         s += relaxation * (image[i] - s + gain * (root * s - data[i]))
         misfit += (root * image[i] - data[i]) ** 2
         multiplier = gain * (root * s - data[i])
-        state[i], image[i] = s, image[i] - s + multiplier + multiplier
-    return (misfit,)
+        apart = image[i] - s + multiplier
+        gap += (root * apart) ** 2
+        state[i], image[i] = s, apart + multiplier
+    return misfit, gap

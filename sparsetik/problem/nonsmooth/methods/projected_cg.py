@@ -36,7 +36,7 @@ def _blur_diagonal(objective: Objective) -> Array | None:
 
 def _hessian_diagonal(objective: Objective) -> Array | None:
     """A positive diagonal that matches the Hessian's, if that is known."""
-    diagonal = objective.A.gram_diagonal()
+    diagonal = objective.gram_diagonal()
     if diagonal is None and (diagonal := _blur_diagonal(objective)) is None:
         return None
     if objective.ridge:

@@ -20,39 +20,34 @@ _PATIENCE = 30  # After so many rounds, the first step back up ends the search.
 _DEEPEST = 1e-5  # The least residual that the search follows, relative to the data.
 _TRIAL_RTOL = 3e-2  # Relative to the residual's share of the data.
 _HIDDEN = 3.0  # The size that noise can give to an entry of x, over the amount by which ℓ1 shrinks it.
-_PROBES = 32  # They give each column's norm to about an eighth.
 _SIGNIFICANCE = 0.7  # In standard deviations, above the most that noise gives to any column.
-_LIGHT_MARGIN = 1.5  # The best threshold is that of a column this much heavier than the lightest that matter.
+_OUTLIERS = 0.1  # The share of those columns that may be lighter than the one that is taken.
+_LIGHT_MARGIN = 1.6  # The best threshold is that of a column this much heavier than the lightest that matter.
 
 
 def _column_norms(solver: ColumnSolver) -> Array:
-    """Of the weighted A, in the user's units. A convolution's are taken to be equal."""
-    system, dtype = solver.objective.system, solver.objective.data.dtype
-    squares = system.A.gram_diagonal()
-    if squares is None and system.unweighted.embedding() is not None:
-        squares = np.full(system.A.shape[1], system.magnitude**2)
-    elif squares is None:
-        squares, probes = np.zeros(system.A.shape[1]), system.probes(dtype)
-        for index in range(_PROBES):
-            squares += np.abs(system.A.backward(probes[index])) ** 2 / _PROBES
+    """Of the weighted A, in the user's units."""
+    objective = solver.objective
+    objective.probe_columns()
+    if (squares := objective.gram_diagonal()) is None:
+        squares = np.full(objective.A.shape[1], objective.magnitude**2)
     return np.sqrt(squares, dtype=float) * (solver.residual_unit / solver.x_unit)
 
 
-def _lightest_with_signal(group: ColumnGroup, norms: list[Array], noise: float, left: float) -> float:
-    """The mean norm of the columns that stand out of the noise, weighted by the error that shrinking leaves in each.
+def _lightest_with_signal(group: ColumnGroup, norms: list[Array], noise: float, left: float) -> float | None:
+    """About the least norm of the columns that stand out of the noise, of which the residual keeps the share `left`.
 
-    Shrinking moves an unknown by the threshold over its column's squared norm, so the lightest decide.
+    Shrinking moves an unknown by the threshold over its column's squared norm, so the lightest decide the error.
     """
-    level, unit = math.sqrt(2 * math.log(group.unknowns)) + _SIGNIFICANCE, _typical(group, norms)
-    second = fourth = 0.0
+    level, ranks = (math.sqrt(2 * math.log(group.unknowns)) + _SIGNIFICANCE) * noise, group.systems[0].ranks
+    found = []
     for solver, norm in zip(group.solvers, norms, strict=True):
-        x, residual_unit = solver.x, solver.residual_unit
-        gradient = solver.objective.A.backward(solver.objective.residual(x)) / norm.clip(1e-30 * unit)
-        # The column's part of the data, were it not shrunk. `left` is the share of the noise that the residual keeps.
-        evidence = np.abs(left * solver.x_unit * norm * x - gradient * residual_unit * (residual_unit / solver.x_unit))
-        weights = np.divide(unit, norm, out=np.zeros_like(norm), where=evidence > level * noise)
-        second, fourth = second + dot(weights, weights), fourth + dot(weights**2, weights**2)
-    return unit * math.sqrt(second / fourth) if fourth else math.inf
+        gradient = solver.objective.A.backward(solver.objective.residual(solver.x))
+        gradient = gradient * np.float64(solver.residual_unit * (solver.residual_unit / solver.x_unit))
+        unshrunk = left * solver.x_unit * norm**2 * solver.x - gradient  # The column's product with its own signal.
+        found.append(norm[np.abs(unshrunk) > level * norm])
+    significant = np.concatenate(ranks.allgather(np.concatenate(found)) if ranks.splits_unknowns else found)
+    return float(np.quantile(significant, _OUTLIERS, method="lower")) if significant.size else None
 
 
 def _typical(group: ColumnGroup, norms: list[Array]) -> float:
@@ -83,6 +78,7 @@ def for_sparse_x(group: ColumnGroup, index: int, lams: list[float]) -> Estimate:
         return Estimate(0.0, 0.0, Status.CONVERGED, noise)
     norms = [_column_norms(solver) for solver in solvers]
     column = typical = _typical(group, norms)
+    uneven = solvers[0].objective.gram_diagonal() is not None
     share, left, status = 0.0, 1.0, Status.UNRESOLVED
     for attempt in range(_MOST_ROUNDS):
         z = max(_Z_FACTOR * math.sqrt(-2 * math.log(share or 1 / group.unknowns)), _LEAST_Z)
@@ -99,7 +95,7 @@ def for_sparse_x(group: ColumnGroup, index: int, lams: list[float]) -> Estimate:
         spread = group.trial_spread(lams, _TRIAL_RTOL * min(max(spread / first, 1e-4), 0.3))
         share = _share_in_use(group, index, norms)
         left = max(1 - share * group.unknowns / group.count, 1 / group.count)
-        if math.isfinite(lightest := _lightest_with_signal(group, norms, noise or spread, left)):
+        if uneven and (lightest := _lightest_with_signal(group, norms, noise or spread / math.sqrt(left), left)):
             column = min(_LIGHT_MARGIN * lightest, typical)
         if column < typical:  # Heavier columns are hardly shrunk, and say nothing of how sparse x is.
             share = _share_in_use(group, index, norms, 2 * column)

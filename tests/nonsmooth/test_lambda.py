@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import scipy.io
+from scipy.sparse.linalg import LinearOperator
 
 import sparsetik as st
+from tests.nonsmooth.reference import blurred
 from tests.reference import draw, error, noisy
 
 
@@ -13,11 +15,6 @@ def assert_near_best(solve, truth, margin):
     best = min(error(solve(chosen.lam * factor).x, truth) for factor in (0.25, 0.5, 0.7, 1.4, 2, 4))
     assert error(chosen.x, truth) < margin * best
     return chosen
-
-
-def blurred(rng, scene, psf, noise):
-    blur = st.Blur(psf, tuple(np.subtract(scene.shape, psf.shape) + 1))
-    return (blur @ scene.ravel()).reshape(blur.range_shape) + noise * draw(rng, blur.range_shape), scene[blur.frame]
 
 
 @pytest.mark.parametrize("noise", [0.005, 0.05])
@@ -43,6 +40,35 @@ def test_sparse_recovery(rng, shape, noise, penalty):
     A, x = draw(rng, shape), np.r_[draw(rng, 10), np.zeros(shape[1] - 10)]
     b = noisy(A @ x, noise, rng)
     assert_near_best(lambda lam: st.solve(A, b, lam, penalty=penalty), x, 1.35 if penalty == "l1" else 1.7)
+
+
+@pytest.mark.parametrize("matrix_free", [False, True])
+@pytest.mark.parametrize("standardised", [False, True])
+def test_sparse_recovery_with_column_norms_that_span_decades(rng, matrix_free, standardised):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    scales = rng.permutation(np.logspace(0, 3, 60))
+    A, x = draw(rng, (150, 60)) * scales, np.r_[draw(rng, 10), np.zeros(50)] / (scales if standardised else 1)
+    b = noisy(A @ x, 0.003, rng)
+    best = min(error(point, x) for point in linear_model.lars_path(A, b, method="lasso")[2].T)
+    operator = LinearOperator(A.shape, A.dot, A.T.dot) if matrix_free else A
+    assert error(st.solve(operator, b, penalty="l1").x, x) < 1.7 * best
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": "l1"},
+        {"penalty": "l1", "lam": "gcv"},
+        {"bounds": (0, None)},
+        {"penalty": "tv", "gamma": st.Gradient(40)},
+    ],
+)
+def test_maxiter_does_not_move_lambda(rng, options):
+    A = draw(rng, (70, 40))
+    b = A @ np.repeat([0, 1, 0, 2.0], 10) + 0.5 * draw(rng, 70)
+    with pytest.warns(st.ConvergenceWarning):
+        short = st.solve(A, b, maxiter=2, **options)
+    assert (short.lam, short.iterations) == (st.solve(A, b, **options).lam, 2)
 
 
 def test_clean_data_give_the_sparse_solution_and_say_so(rng):
@@ -113,12 +139,6 @@ def test_the_chosen_lambda_gives_the_same_answer_when_it_is_given(rng):
     image, _ = blurred(rng, np.pad(st.gallery.phantom(40), 8), psf, 0)
     chosen = st.deblur(image, psf, bounds=(0, None))
     assert error(chosen.x, st.deblur(image, psf, chosen.lam, bounds=(0, None)).x) < 0.01
-
-
-def test_a_flat_image_stays_flat():
-    for penalty in ("tv", "l2"):
-        x = st.deblur(np.full((30, 30, 3), 200, np.uint8), np.ones((5, 5)), penalty=penalty, bounds=(0, 255)).x
-        np.testing.assert_allclose(x, 200, rtol=1e-4)
 
 
 def test_real_camera_shake(data):

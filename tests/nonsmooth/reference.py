@@ -1,9 +1,17 @@
-"""Objectives and their minima by a general convex solver, computed without the package."""
+"""Objectives and their minima by a general convex solver, and blurred scenes, all computed without the package."""
 
 import numpy as np
 import pytest
+import scipy.signal
 
-from tests.reference import dense
+from tests.reference import dense, draw
+
+
+def blurred(rng, scene, psf, noise):
+    """The noisy image of a scene under an odd-sized PSF, and the part of the scene that it frames."""
+    image = scipy.signal.fftconvolve(scene, psf, "valid")
+    frame = tuple(slice(width // 2, width // 2 + size) for width, size in zip(psf.shape, image.shape, strict=True))
+    return image + noise * draw(rng, image.shape), scene[frame]
 
 
 def _matrix(gamma, size):
