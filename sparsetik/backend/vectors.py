@@ -129,6 +129,24 @@ def advance(x: Array, direction: Array, new: Array, length: float, scale: float,
     return _run(_advance, (x, direction, new), length, scale, keep)
 
 
+@kernel
+def project_out(rows: Array, x: Array) -> float:
+    """Take from x its part along each of the orthonormal rows in turn, and return ‖x‖².
+
+    It is serial: BLAS would leave its threads spinning on the cores that the next product needs.
+    """
+    for row in range(len(rows)):
+        overlap = x.dtype.type(0)
+        for i in range(x.size):
+            overlap += rows[row, i].conjugate() * x[i]
+        for i in range(x.size):
+            x[i] -= overlap * rows[row, i]
+    total = 0.0
+    for i in range(x.size):
+        total += np.float64(x[i].real) ** 2 + np.float64(x[i].imag) ** 2
+    return total
+
+
 def random_signs(rng: np.random.Generator, size: int, dtype: DTypeLike, start: int = 0) -> Array:
     """A vector of ±1, the probe of least variance for a trace: entries `start` onwards of a new generator's."""
     words, skip = divmod(start, 64)

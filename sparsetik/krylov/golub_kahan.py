@@ -10,7 +10,7 @@ import numpy as np
 
 from ..backend.replay import step_log
 from ..backend.sums import deferring, state
-from ..backend.vectors import Array, dot, norm
+from ..backend.vectors import Array, dot, project_out
 from ..operators.base import Operator
 from .convergence import Preconditioner, preconditioned_square
 
@@ -108,8 +108,7 @@ class Bidiagonalisation:
             return length
         stored = self._basis[:count]
         for _ in range(2):
-            vector -= (stored @ vector.conj()).conj() @ stored
-            before, length = length, norm(vector)
+            before, length = length, math.sqrt(project_out(stored, vector))
             if length > before / 2:
                 break
         if count == vector.size or length <= self._negligible * max(self.alphas, default=0.0):

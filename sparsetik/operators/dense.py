@@ -8,6 +8,7 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from ..backend.compilation import kernel
+from ..backend.sums import split_among
 from ..backend.threads import run_ranges
 from ..backend.vectors import Array, combine, dot, safe_norm, working_dtype
 from .base import Alternation, Operator
@@ -129,8 +130,9 @@ class DenseMatrix(Operator):
     @cached_property
     def _norm(self) -> float:
         entries = self.matrix.ravel("K")
-        square = float(np.vdot(entries, entries).real)
-        return math.sqrt(square) if 1e-20 < square < math.inf else safe_norm(entries)
+        with split_among(None):
+            square = dot(entries, entries)
+        return math.sqrt(square) if 1e-200 < square < math.inf else safe_norm(entries)
 
     def magnitude(self) -> float:
         return self._norm / math.sqrt(self.shape[1])

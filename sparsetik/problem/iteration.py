@@ -185,6 +185,8 @@ class Iteration:
     def invert(self, force: Array, rtol: float) -> Step:
         """Solve (AᴴA + λ²ΓᴴΓ) x = force."""
         system, built = self._system, self._built
+        if system.widens:  # CG's residual drifts from the true one by the precision times the condition number.
+            force = force.astype(np.promote_types(force.dtype, np.float64), copy=False)
         gauge = gauge_for(system, self._lam, rtol, force.dtype, built)
         steps = cg(
             system.A.gram(), force, gauge, None, built and built.apply, shift=self._lam**2, penalty=system.penalty

@@ -83,8 +83,8 @@ def solve_columns(columns: list[Column], request: Request, samples: dict[System,
     maxiter = request.maxiter or (default_maxiter(system) if math.isinf(patience) else math.inf)
     for column in columns:
         column.monitor.limit = min(maxiter, patience)
-        if not (watched or for_rule):
-            column.monitor.milestone = max(steps / 3, _SHORT_SOLVE), math.sqrt(request.rtol)
+        if not (watched or for_rule):  # Any slower, and the steps still to come would cost more than a factorisation.
+            column.monitor.milestone = max(steps / 3, _SHORT_SOLVE), request.rtol**0.25
     choice, solutions = _iterate(columns, request, samples)
     fell_short = any(item.status in (Status.MAXITER, Status.ILL_CONDITIONED) for item in solutions)
     if patience < maxiter and (fell_short or choice.verdict is Verdict.UNRESOLVED):

@@ -30,14 +30,19 @@ class Choice(NamedTuple):
     spectrum: Spectrum | None = None
 
 
+def log_spaced(low: float, high: float, count: int) -> Array:
+    """`numpy.geomspace`, whose generality would cost a small solve a sixth of its time."""
+    return low * (high / low) ** (np.arange(count) / (count - 1))
+
+
 def log_grid(low: float, high: float, per_decade: int) -> Array:
     """Points from `low` to `high`, evenly spaced in the logarithm."""
-    return np.geomspace(low, high, max(3, int(per_decade * np.log10(high / low)) + 1))
+    return log_spaced(low, high, max(3, int(per_decade * np.log10(high / low)) + 1))
 
 
 def _refined(criterion: Callable[[Array], Array], grid: Array, best: int, points: int = 61, rounds: int = 1) -> float:
     for _ in range(rounds):
-        grid = np.geomspace(grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)], points)
+        grid = log_spaced(grid[max(best - 1, 0)], grid[min(best + 1, grid.size - 1)], points)
         best = int(np.argmin(criterion(grid)))
     return float(grid[best])
 

@@ -5,13 +5,14 @@ knee it is mostly signal, and below it mostly noise; slope 2 is a solution as ro
 weigh every (knee, slope), and each of those predicts the error of x at every λ.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..backend.vectors import Array
 from ..spectral.spectrum import Measure, Spectrum, filter_factors
-from .choice import Choice, Verdict, least, log_grid
+from .choice import Choice, Verdict, least, log_grid, log_spaced
 from .criteria import quasi_optimality
 
 _SLOPES = np.arange(2, 7.1, 0.5)
@@ -24,6 +25,7 @@ _STRONG_SIGNAL = 300
 # ...provided that this many components, and this much evidence of signal, remain.
 _ENOUGH_COMPONENTS, _ENOUGH_EVIDENCE = 20, 4.0
 _MOST_CAUTION = 1.7
+_LARGEST_LOG, _CACHED = 300, 2**14
 # Components count as correlated noise only up to this many times the others' variance, and this growth of ‖r‖².
 _MOST_COLOUR, _MOST_RESIDUAL_GROWTH = 50, 6
 
@@ -44,23 +46,36 @@ class _Fit(NamedTuple):
 
 
 def _signal_to_noise(nodes: Array, knees: Array, slopes: Array) -> Array:
-    """For each hypothesis (rows) and node (columns)."""
+    """(node / knee)^slope, for each hypothesis (rows) and node (columns)."""
     logs = np.log(np.maximum(nodes, 1e-200)) - np.log(knees)[:, None]
-    return np.exp(np.clip(slopes[:, None] * logs, -80, 80))
+    return np.exp(np.minimum(slopes[:, None] * logs, _LARGEST_LOG))
+
+
+def _sums(measure: Measure, function: Callable[[Array], Array], knees: Array, slopes: Array) -> Array:
+    """The weighted sum of `function` of the signal-to-noise ratios, for each slope and then each knee."""
+    # The ratio is a node's factor times a knee's, so it needs no power for each pair.
+    middle = np.sqrt(knees[:1] * knees[-1:]).repeat(slopes.size)
+    of_nodes, of_knees = _signal_to_noise(measure.nodes, middle, slopes), 1 / _signal_to_noise(knees, middle, slopes)
+    together = max(_CACHED // (knees.size * measure.nodes.size), 1)
+    groups = (slice(first, first + together) for first in range(0, slopes.size, together))
+    return np.concatenate(
+        [function(of_knees[g, :, None] * of_nodes[g, None]) @ measure.weights for g in groups]
+    ).ravel()
 
 
 def _weigh(counts: Measure, energies: Measure, knees: Array, slopes: Array, noise: float | None) -> _Fit:
-    knees, slopes = (axis.ravel() for axis in np.meshgrid(knees, slopes))
-    size, ratios = counts.weights.sum(), _signal_to_noise(counts.nodes, knees, slopes)
-    whitened = 1 / (1 + _signal_to_noise(energies.nodes, knees, slopes)) @ energies.weights
+    size, whitened = counts.weights.sum(), _sums(energies, lambda ratios: 1 / (1 + ratios), knees, slopes)
+    determinants = _sums(counts, lambda ratios: np.log(1 + ratios), knees, slopes)
+    knees, slopes = np.tile(knees, slopes.size), slopes.repeat(knees.size)
 
     def misfit(energy: Array) -> Array:
         return size * np.log(energy) if noise is None else energy / noise**2
 
     # The log-likelihood, less that of pure noise.
-    gain = (misfit(energies.weights.sum()) - misfit(whitened) - np.log1p(ratios) @ counts.weights) / 2
+    gain = (misfit(energies.weights.sum()) - misfit(whitened) - determinants) / 2
     best = int(np.argmax(gain))
-    components = max(float(ratios[best] / (1 + ratios[best]) @ counts.weights), 0.0)
+    (ratios,) = _signal_to_noise(counts.nodes, knees[best, None], slopes[best, None])
+    components = max(float(ratios / (1 + ratios) @ counts.weights), 0.0)
     logs = gain / (1 + components / _TRUSTED_COMPONENTS) - ((slopes - _LIKELY_SLOPE) / _SLOPE_SPREAD) ** 2 / 2
     probabilities = np.exp(logs - logs.max())
     kept = probabilities > 1e-3
@@ -70,8 +85,8 @@ def _weigh(counts: Measure, energies: Measure, knees: Array, slopes: Array, nois
 def _fit(counts: Measure, energies: Measure, spectrum: Spectrum, noise: float | None) -> _Fit:
     slopes = _SLOPES[_SLOPES <= _STEEPEST_IF_COARSE] if spectrum.coarse else _SLOPES
     low, high = 3 * spectrum.limits[0], 3 * spectrum.extent[1]
-    rough = _weigh(counts, energies, log_grid(low, high, 4), slopes, noise).knees
-    knees = np.geomspace(max(rough.min() / 2, low), min(rough.max() * 2, high), 24)
+    rough = _weigh(counts.coarsened(0.12), energies.coarsened(0.12), log_grid(low, high, 4), slopes, noise).knees
+    knees = log_spaced(max(rough.min() / 2, low), min(rough.max() * 2, high), 24)
     return _weigh(counts, energies, knees, slopes, noise)
 
 
@@ -112,7 +127,7 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: flo
     def regret(lam: Array) -> Array:
         return (fit.probabilities / fit.probabilities.sum() / best) @ errors(lam)
 
-    larger = least(regret, low, high) * np.geomspace(1, _MOST_CAUTION if caution else 1, 9)
+    larger = least(regret, low, high) * log_spaced(1, _MOST_CAUTION if caution else 1, 9)
     regrets = np.maximum.accumulate(regret(larger))
     return Choice(float(np.interp((1 + caution) * regrets[0], regrets, larger)), Verdict.FOUND, regret)
 

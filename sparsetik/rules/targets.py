@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backend.vectors import Array
 from ..spectral.spectrum import Spectrum
-from .choice import Choice, Verdict, log_grid
+from .choice import Choice, Verdict, log_grid, log_spaced
 
 
 def _crossing(ratio: Callable[[Array], Array], spectrum: Spectrum, below: Verdict, above: Verdict) -> Choice:
@@ -20,7 +20,7 @@ def _crossing(ratio: Callable[[Array], Array], spectrum: Spectrum, below: Verdic
     if spectrum.steps is not None:
         return Choice(float(grid[index - 1]))
     for _ in range(3):
-        grid = np.geomspace(grid[max(index - 1, 0)], grid[min(index, grid.size - 1)], 17)
+        grid = log_spaced(grid[max(index - 1, 0)], grid[min(index, grid.size - 1)], 17)
         index = int(np.searchsorted(values := ratio(grid), 1))
     return Choice(float(np.interp(1, values, grid)), Verdict.FOUND, ratio)
 
