@@ -31,10 +31,10 @@ from .operators.psf import motion_psf as motion_psf
 from .operators.stationary import FourierWeights as FourierWeights
 from .operators.stationary import Matern as Matern
 from .problem.freedom import degrees_of_freedom as degrees_of_freedom
-from .problem.inputs import Checkpoint as Checkpoint
 from .problem.monitor import Iterate as Iterate
 from .problem.penalties import Term as Term
 from .problem.problem import Problem as Problem
+from .problem.request import Checkpoint as Checkpoint
 from .problem.result import ConvergenceWarning as ConvergenceWarning
 from .problem.result import LambdaWarning as LambdaWarning
 from .problem.result import Result as Result

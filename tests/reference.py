@@ -2,7 +2,8 @@
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import LinearOperator
+
+from benchmarks.problems import bare
 
 ITERATIVE = ("lsqr", "lsmr", "cgls", "hybrid")
 METHODS = ("auto", "direct", *ITERATIVE)
@@ -10,12 +11,6 @@ METHODS = ("auto", "direct", *ITERATIVE)
 
 def dense(operator):
     return operator @ np.eye(operator.shape[1])
-
-
-def bare(matrix):
-    """An operator that offers nothing but its two products."""
-    adjoint = matrix.conj().T
-    return LinearOperator(matrix.shape, lambda x: matrix @ x, lambda y: adjoint @ y, dtype=matrix.dtype)
 
 
 FORMS = {"array": np.asarray, "csr": scipy.sparse.csr_array, "csc": scipy.sparse.csc_matrix, "operator": bare}

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array, working_dtype
-from ..operators.base import Shape, check_choice, check_finite
+from ..checks import check_choice, check_finite, numeric
+from ..operators.base import Shape
 from ..operators.blur import Blur, checked_psf
-from ..problem import inputs
-from ..problem.problem import Problem, summarise
+from ..problem.outcome import summarise
+from ..problem.problem import Problem
+from ..problem.request import checked_request
 from ..problem.result import Result
 from ..rules.catalogue import RULES
 from ..rules.expected_error import expected_error
@@ -46,7 +48,7 @@ class _Layout:
 
     def planes(self, name: str, values: Any) -> Array:
         """An array shaped like the image, the frame or a scalar, with its channels on the first axis."""
-        array = inputs.numeric(name, values)
+        array = numeric(name, values)
         if array.shape == self.shape:
             return self.view(array)
         if array.shape not in (self.frame, ()):
@@ -148,7 +150,7 @@ def deblur(
     >>> deblur(np.full((40, 40), 200, np.uint8), np.ones((5, 5))).x[0, :3].round(2)
     array([200., 200., 200.])
     """
-    pixels, kernel = inputs.numeric("image", image), checked_psf(psf)
+    pixels, kernel = numeric("image", image), checked_psf(psf)
     if kernel.sum() <= 1e-12 * np.abs(kernel).sum():
         raise ValueError(f"the psf must have a positive sum, to be scaled to 1, but its sum is {kernel.sum():g}")
     layout = _Layout(pixels.shape, kernel.shape, channel_axis, alpha)
@@ -161,12 +163,12 @@ def deblur(
         check_finite("image", np.where(counted, pixels, 0), "; pass mask= to leave bad pixels out")
 
     if background is not None:
-        check_finite("background", np.atleast_1d(inputs.numeric("background", background)))
+        check_finite("background", np.atleast_1d(numeric("background", background)))
         planes = np.subtract(planes, layout.planes("background", background), dtype=dtype)
 
     def extended(name: str, values: Any) -> Array:
         if np.ndim(values) == 0:
-            return inputs.numeric(name, values)
+            return numeric(name, values)
         margins = [(part.start, size - part.stop) for part, size in zip(blur.frame, blur.domain_shape, strict=True)]
         return _columns(np.pad(layout.planes(name, values), [(0, 0), *margins], "edge"))
 
@@ -185,7 +187,7 @@ def deblur(
         check_adjoint=check_adjoint,
         seed=seed,
     )
-    request = inputs.checked_request(lam, dtype, blur.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
+    request = checked_request(lam, dtype, blur.shape[1], rtol=1e-3 if rtol is None else rtol, **options)
     request.present = framed
     if request.bounds is not None:
         request.bounds = extended("the lower bound", request.bounds[0]), extended("the upper bound", request.bounds[1])

@@ -10,17 +10,20 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator
 
 from ..backend.vectors import Array, working_dtype
+from ..checks import checked_number
 from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.metric import hermitian_root
-from ..problem.inputs import checked_lam, checked_number, checked_square, floating_types, is_matrix
-from ..problem.result import History, Outcome, Result, Status
+from ..problem.inputs import checked_square, floating_types, is_matrix
+from ..problem.outcome import Outcome, single_result
+from ..problem.request import checked_lam
+from ..problem.result import History, Result, Status
 from ..rules.catalogue import RULES, Rule, choose_or_fall_back
 from ..rules.choice import Choice
 from ..spectral.spectrum import Measure, Spectrum
 from .lavrentyev import lavrentyev
-from .single_column import as_result, check_direct, finite_vector
+from .single_column import check_direct, finite_vector
 
 _MOST_DENSE = 2000  # Parameters up to which a sparse matrix or an operator is decomposed.
 
@@ -72,7 +75,7 @@ def _decomposed(
     distance = float(np.linalg.norm(z))
     objective = distance**2 + (choice.lam * np.linalg.norm(penalised + u @ (values * z))) ** 2
     history = History(*np.array([[choice.lam], [objective], [0.0]]))
-    result = as_result(Outcome(x, choice.lam, Status.of(choice.verdict), distance, history, "direct"))
+    result = single_result(Outcome(x, choice.lam, Status.of(choice.verdict), distance, history, "direct"))
     return RegularisedFit(**vars(result), covariance=(modes @ modes.conj().T).astype(x.dtype))
 
 

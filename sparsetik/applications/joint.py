@@ -13,11 +13,13 @@ from ..operators.base import Operator
 from ..operators.composed import Stack
 from ..operators.convert import as_operator
 from ..problem import inputs
-from ..problem.influence import Influence
+from ..problem.outcome import single_result
+from ..problem.probe_solutions import ProbeSolutions
 from ..problem.problem import Problem
+from ..problem.request import checked_request
 from ..problem.result import Result, Status, worst
 from ..rules.catalogue import RULES, Rule
-from .single_column import as_result, one_vector
+from .single_column import one_vector
 
 _MOST_ROUNDS, _SETTLED = 50, 0.005  # The rounds end when no level changes by more than this fraction.
 _WIDEST = 1e8  # How far a noise level may fall below its set's signal.
@@ -92,14 +94,14 @@ def solve_joint(
     signal = np.sqrt(np.bincount(owner, base * np.abs(np.where(base > 0, b, 0)) ** 2) / counts)
     levels = signal = np.where(signal > 0, signal, 1.0)
     dtype = Problem(A, **settings).dtype(b, prior, x0, *(dataset[0] for dataset in datasets))
-    influence, status = Influence(dtype), Status.UNSETTLED
+    probed, status = ProbeSolutions(dtype), Status.UNSETTLED
     for _ in range(_MOST_ROUNDS):
         problem = Problem(A, weights=(base / levels[owner] ** 2).astype(np.finfo(dtype).dtype), **settings)
-        request = inputs.checked_request(lam, dtype, A.shape[1], **options)
+        request = checked_request(lam, dtype, A.shape[1], **options)
         (outcome,) = problem.solve_each(b, request, prior, x0)
         system = problem.system()
-        influence.update(system, system.inner_lam(outcome.lam, dtype))
-        leverages = np.sum(influence.probes * influence.fitted(system).real, axis=0).real
+        probed.update(system, system.inner_lam(outcome.lam, dtype))
+        leverages = np.sum(probed.probes * probed.fitted(system).real, axis=0).real
         redundancies = np.maximum(counts - np.bincount(owner, leverages), 1e-3)
         squares = base * np.abs(np.where(base > 0, problem.A @ outcome.x - b, 0)) ** 2
         previous, levels = levels, np.maximum(np.sqrt(np.bincount(owner, squares) / redundancies), signal / _WIDEST)
@@ -108,4 +110,4 @@ def solve_joint(
         if not outcome.status.converged or np.allclose(levels, previous, rtol=_SETTLED, atol=0):
             status = Status.CONVERGED
             break
-    return replace(as_result(outcome._replace(status=worst([outcome.status, status]))), noise=previous)
+    return replace(single_result(outcome._replace(status=worst([outcome.status, status]))), noise=previous)

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array, dot, norm
+from ..checks import check_choice
 from ..krylov.cg import IndefiniteError, cg
 from ..krylov.convergence import Gauge, Preconditioner, Step
-from ..operators.base import Operator, check_choice
+from ..operators.base import Operator
 from ..operators.dense import DenseMatrix
 from ..preconditioners.nystrom import Nystrom
 from ..problem import costs
 from ..problem.column import Column
-from ..problem.inputs import checked_request, checked_square, floating_types
+from ..problem.inputs import checked_square, floating_types
 from ..problem.iteration import default_maxiter
 from ..problem.monitor import Iterate
 from ..problem.problem import Problem
+from ..problem.request import checked_request
 from ..problem.result import Result
 from ..problem.system import System
 from ..rules.catalogue import Rule
@@ -34,7 +36,7 @@ _CORRECTION_RTOL = 0.03
 def _directly(column: Column, shift: float) -> Iterator[Step]:
     system = column.system
     check_direct(costs.entries(system))
-    A, gamma = system.dense
+    A, gamma = system.dense.matrices
     factor = Cholesky(A + shift * (np.eye(len(A)) if gamma is None else gamma.conj().T @ gamma), equilibrate=shift > 0)
     eps = float(np.finfo(float).eps)
     if factor.rcond < eps:

@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array
-from ..operators.base import Shape, check_finite
+from ..checks import check_finite, numeric
+from ..operators.base import Shape
 from ..problem import costs, inputs
 from ..problem.column import Solution
 from ..problem.group import Group
 from ..problem.monitor import ProgressBar
-from ..problem.problem import Problem, summarise
-from ..problem.result import Outcome, Result
+from ..problem.outcome import single_result
+from ..problem.problem import Problem
+from ..problem.request import Request
+from ..problem.result import Result
 from ..rules.choice import Verdict
 
 
 def one_vector(name: str, values: Any, shape: Shape, *, scalar: bool = True) -> Array:
     """`values` as a flat array, which may yet hold NaN."""
-    columns = inputs.as_columns(name, inputs.numeric(name, values), shape, scalar=scalar)
+    columns = inputs.as_columns(name, numeric(name, values), shape, scalar=scalar)
     if columns.shape[1] > 1:
         raise ValueError(f"{name} has {columns.shape[1]} columns, but this method takes one at a time")
     return columns[:, 0]
@@ -47,7 +50,7 @@ def check_direct(entries: int, advice: str = 'use method="auto"') -> None:
 
 
 @contextmanager
-def one_column(problem: Problem, b: Any, request: inputs.Request, prior: Any = None, x0: Any = None) -> Iterator[Group]:
+def one_column(problem: Problem, b: Any, request: Request, prior: Any = None, x0: Any = None) -> Iterator[Group]:
     """The checked problem in the engine's units, with its monitor and progress bar."""
     dtype = problem.dtype(b, prior, x0)
     part, *others = problem.parts(b, request, prior, x0, dtype)
@@ -57,12 +60,7 @@ def one_column(problem: Problem, b: Any, request: inputs.Request, prior: Any = N
         yield Group([problem.system(None, part.missing)], [part], dtype, request, bar, centre=False)
 
 
-def as_result(outcome: Outcome) -> Result:
-    """One outcome as a result, with any warning that it calls for."""
-    return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
-
-
 def result_of(group: Group, lam: float, solution: Solution, verdict: Verdict = Verdict.FOUND) -> Result:
     """The result for the user's `lam`, from a solution in the group's units."""
     x = np.ascontiguousarray(solution.x, group.columns[0].data.dtype)
-    return as_result(*group.outcomes(lam, verdict, [solution._replace(x=x)]))
+    return single_result(*group.outcomes(lam, verdict, [solution._replace(x=x)]))

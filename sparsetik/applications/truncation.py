@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend.vectors import Array, safe_norm
+from ..checks import check_choice, checked_number
 from ..krylov.convergence import Step
-from ..operators.base import Operator, check_choice
+from ..operators.base import Operator
 from ..problem import costs
 from ..problem.column import Column, Solution
 from ..problem.group import Group
-from ..problem.inputs import Request, checked_number, checked_request
 from ..problem.problem import Problem
+from ..problem.request import Request, checked_request
 from ..problem.result import Result, Status
 from ..problem.system import System
 from ..rules.catalogue import Rule
@@ -51,8 +52,8 @@ class FilterFactors(NamedTuple):
 
 def _decomposition(system: System) -> Decomposition:
     check_direct(costs.entries(system), 'only truncation with no gamma and method="auto" does without one')
-    assert isinstance(system.decomposition, Decomposition)
-    return system.decomposition
+    assert isinstance(system.dense.decomposition, Decomposition)
+    return system.dense.decomposition
 
 
 def filter_factors(A: Any, lam: float, *, gamma: Any = None, weights: Any = None) -> FilterFactors:

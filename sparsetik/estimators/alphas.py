@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..backend.vectors import Array
-from ..operators.warn import warn
+from ..checks import warn
 from ..problem.result import LambdaWarning, Status
 from ..rules.catalogue import RULES, Rule
 from ..rules.choice import Choice, Verdict

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array
-from ..operators.base import check_choice
-from ..problem.inputs import checked_number, checked_seed
+from ..checks import check_choice, checked_number, checked_seed
 
 #: The direct methods hold a few square matrices of this side.
 LONGEST_DIRECT_SIDE = 10_000

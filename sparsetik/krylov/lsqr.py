@@ -45,13 +45,14 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
         return
     log, latest_x, latest_direction = step_log("lsqr"), LaggedSum(), LaggedSum()
     x, direction = log.track("x", x), log.track("direction", scaled(first.vector, 1 / first.alpha))
-    past = iter(log.past)
+
+    def move(vector: Array, length: float, scale: float, keep: float) -> tuple[float, float]:
+        with deferring:
+            squares = advance(x, direction, vector, length, scale, keep)
+        return latest_x(squares[0]), latest_direction(squares[1])
+
     for (_, alpha, vector), rho, theta, phi, objective in rotations(chain([first], entries), damp):
-        if (squares := next(past, None)) is None:
-            with deferring:
-                squares = advance(x, direction, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
-            squares = latest_x(squares[0]), latest_direction(squares[1])
-            log.record(*squares)
+        x_square, direction_square = log.replay_or_run(move, vector, phi / rho, alpha and 1 / alpha, -theta / rho)
         gradient = abs(theta * phi)
         step = gauge.judge(
             x,
@@ -59,8 +60,8 @@ def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
             pivot=rho,
             coupling=theta,
             gradient=gradient,
-            direction=gradient * math.sqrt(squares[1]),
-            size=math.sqrt(squares[0]),
+            direction=gradient * math.sqrt(direction_square),
+            size=math.sqrt(x_square),
         )
         yield step
         if step.final:
@@ -77,14 +78,17 @@ def lsmr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | Non
     x = np.zeros_like(first.vector) if start is None else start.copy()
     log, excess, previous = step_log("lsmr"), 0.0, first.beta**2
     log.track("x", x)
-    for count, step in enumerate(lsqr(chain([first], entries), damp, gauge, start)):
+
+    def blend(newest: Array) -> tuple[()]:
+        with deferring:
+            combine(x, newest, gauge.share, 1 - gauge.share)
+        return ()
+
+    for step in lsqr(chain([first], entries), damp, gauge, start):
         if step.final:
             yield step
             return
-        if count >= len(log.past):
-            with deferring:
-                combine(x, step.x, gauge.share, 1 - gauge.share)
-            log.record()
+        log.replay_or_run(blend, step.x)
         excess = (1 - gauge.share) ** 2 * (excess + max(previous - step.objective, 0.0))
         previous = step.objective
         yield step._replace(x=x, objective=step.objective + excess)

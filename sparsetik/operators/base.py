@@ -1,8 +1,7 @@
 """What every operator offers, and the abilities that some add."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -247,28 +246,3 @@ class _ScaledRows(Operator):
 
     def cost(self) -> float:
         return self._operator.cost()
-
-
-def checked_shape(shape: int | Sequence[int], name: str = "shape") -> Shape:
-    """`shape` as a tuple of positive integers."""
-    sizes = tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,)
-    if not sizes or not all(isinstance(size, Integral) and size > 0 for size in sizes):
-        raise ValueError(f"{name} must be one or more positive integers, not {shape!r}")
-    return tuple(int(size) for size in sizes)
-
-
-def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
-    """Refuse an unknown name, listing the known ones."""
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-
-
-def check_finite(name: str, values: Array, advice: str = "") -> None:
-    """Refuse NaN and infinity, saying where the first is."""
-    finite = np.isfinite(values)
-    if not finite.all():
-        first = np.unravel_index(np.argmin(finite), finite.shape)
-        raise ValueError(
-            f"{name}[{', '.join(map(str, first))}] is {values[first]} "
-            f"({finite.size - np.count_nonzero(finite)} of {finite.size} entries are not finite){advice}"
-        )

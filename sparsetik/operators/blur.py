@@ -9,7 +9,8 @@ import scipy.fft
 from numpy.typing import ArrayLike
 
 from ..backend.vectors import Array, safe_norm
-from .base import Embedding, Operator, Shape, check_choice, check_finite, checked_shape
+from ..checks import check_choice, check_finite, checked_shape
+from .base import Embedding, Operator, Shape
 from .transforms import Transform, corner, fft_workers
 
 BOUNDARIES = ("unknown", "reflect", "periodic", "zero")

@@ -126,6 +126,11 @@ class Multiple(InPlaceOperator):
         return self._operator.to_dense(dtype) * self._factor
 
 
+def multiple_of(operator: Operator, factor: float) -> Operator:
+    """`Multiple`, or the operator itself for a factor of 1."""
+    return operator if factor == 1 else Multiple(operator, factor)
+
+
 class Stack(InPlaceOperator):
     """[A; λΓ], whose least-squares problem is the regularised one."""
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .base import Operator, check_finite
+from ..checks import check_finite
+from .base import Operator
 from .dense import DenseMatrix
 from .foreign import ForeignOperator
 from .sparse import SparseMatrix

@@ -74,7 +74,7 @@ class DenseMatrix(Operator):
 
     def _in_precision_of(self, dtype: DTypeLike) -> Array:
         # NumPy would convert the whole matrix anew in every product.
-        precision = np.finfo(np.dtype(dtype)).dtype
+        precision = np.finfo(working_dtype(dtype)).dtype
         if precision not in self._widened:
             self._widened[precision] = self.to_dense(precision)
         return self._widened[precision]

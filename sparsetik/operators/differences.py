@@ -11,9 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ..backend.vectors import Array, working_dtype
-from .base import InPlaceOperator, Operator, Shape, check_choice, checked_shape
+from ..checks import check_choice, checked_shape
+from .base import InPlaceOperator, Operator, Shape
 from .sparse import SparseMatrix
-from .stencil import Band, Diagonal, Stencil, Term
+from .stencil import AxisMap, Band, Diagonal, Stencil
 from .transforms import Transform
 
 BOUNDARIES = ("free", "periodic", "zero")
@@ -39,7 +40,7 @@ def checked_spacings(spacing: float | Sequence[float], count: int, name: str = "
 class StencilOperator(InPlaceOperator):
     """An operator that is a sum of banded maps along axes."""
 
-    def __init__(self, shape: Shape, range_shape: Shape, terms: Sequence[Term]) -> None:
+    def __init__(self, shape: Shape, range_shape: Shape, terms: Sequence[AxisMap]) -> None:
         super().__init__(shape, range_shape)
         self._stencil = Stencil(shape, terms)
 
@@ -58,7 +59,7 @@ class StencilOperator(InPlaceOperator):
         terms = self._stencil.terms
         if len({term.target for term in terms}) < len(terms):
             return super().gram()
-        squares = [Term(axis, band.transposed() @ band, factor**2) for axis, band, factor, *_ in terms]
+        squares = [AxisMap(axis, band.transposed() @ band, factor**2) for axis, band, factor, *_ in terms]
         return StencilOperator(self.domain_shape, self.domain_shape, squares)
 
     def gram_diagonal(self) -> Array:
@@ -95,7 +96,7 @@ class _Derivative(StencilOperator):
         self,
         shape: Shape,
         range_shape: Shape,
-        terms: Sequence[Term],
+        terms: Sequence[AxisMap],
         *,
         boundary: str,
         spacings: dict[int, float],
@@ -162,7 +163,7 @@ class Gradient(_Derivative):
             pieces = _first_difference(size, "periodic" if boundary == "periodic" else "free").diagonals
             if boundary == "zero":
                 pieces = (*pieces, Diagonal(size - 1, size, 0, -1))
-            terms.append(Term(axis, Band(size, size, pieces), 1 / spacings[axis], 0, axis * math.prod(shape)))
+            terms.append(AxisMap(axis, Band(size, size, pieces), 1 / spacings[axis], 0, axis * math.prod(shape)))
         volume = math.prod(spacings.values()) if continuous else 1.0
         super().__init__(
             shape, (len(shape), *shape), terms, boundary=boundary, spacings=spacings, power=1, exact=True, volume=volume
@@ -213,7 +214,7 @@ class Difference(_Derivative):
         super().__init__(
             shape,
             (*shape[:axis], band.rows, *shape[axis + 1 :]),
-            [Term(axis, band, steps[axis] ** -order)],
+            [AxisMap(axis, band, steps[axis] ** -order)],
             boundary=boundary,
             spacings={axis: steps[axis]},
             power=int(order),
@@ -259,6 +260,6 @@ class Laplacian(_Derivative):
         check_choice("boundary", boundary, BOUNDARIES)
         spacings = dict(enumerate(checked_spacings(spacing, len(shape))))
         bands = [_first_difference(size, boundary) for size in shape]
-        terms = [Term(axis, band.transposed() @ band, -(spacings[axis] ** -2)) for axis, band in enumerate(bands)]
+        terms = [AxisMap(axis, band.transposed() @ band, -(spacings[axis] ** -2)) for axis, band in enumerate(bands)]
         volume = math.prod(spacings.values()) if continuous else 1.0
         super().__init__(shape, shape, terms, boundary=boundary, spacings=spacings, power=2, exact=True, volume=volume)

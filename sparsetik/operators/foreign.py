@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse.linalg import aslinearoperator
 
 from ..backend.vectors import Array, combine, safe_norm, working_dtype
-from .base import InPlaceOperator, check_finite
-from .warn import warn
+from ..checks import check_finite, warn
+from .base import InPlaceOperator
 
 _REFUSED_MISMATCH = 0.05
 _SPREAD = 73.6  # The standard deviation of a random signed byte.

@@ -8,7 +8,8 @@ import scipy.fft
 from numpy.typing import ArrayLike
 
 from ..backend.vectors import Array
-from .base import Operator, check_choice, check_finite, checked_shape
+from ..checks import check_choice, check_finite, checked_shape
+from .base import Operator
 from .differences import checked_spacings
 from .transforms import Transform, corner
 

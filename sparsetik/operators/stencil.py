@@ -75,7 +75,7 @@ class Band:
         return matrix
 
 
-class Term(NamedTuple):
+class AxisMap(NamedTuple):
     """`factor` times `band` along one axis, between arrays that start at `source` and `target`."""
 
     axis: int
@@ -84,8 +84,8 @@ class Term(NamedTuple):
     source: int = 0
     target: int = 0
 
-    def transposed(self) -> "Term":
-        return Term(self.axis, self.band.transposed(), self.factor, self.target, self.source)
+    def transposed(self) -> "AxisMap":
+        return AxisMap(self.axis, self.band.transposed(), self.factor, self.target, self.source)
 
 
 @kernel
@@ -125,7 +125,7 @@ def _apply(
 class Stencil:
     """A sum of terms on arrays whose other axes have the sizes in `shape`."""
 
-    def __init__(self, shape: Shape, terms: Sequence[Term]) -> None:
+    def __init__(self, shape: Shape, terms: Sequence[AxisMap]) -> None:
         self._shape, self.terms = shape, terms
         layout, weights = [], []
         for axis, band, factor, source, target in terms:

@@ -7,21 +7,21 @@ import numpy as np
 from ..backend.sums import split_among
 from ..operators.base import Operator
 from ..operators.split.base import SplitOperator
-from .selection import UNEVEN, Built, dividing_by
+from .selection import UNEVEN, BuiltPreconditioner, dividing_by
 from .transform import transform_preconditioner
 
 
 class BlockwisePreconditioners:
     """`Preconditioners` for `weighted`, which is the split A in a system's units. All ranks choose alike."""
 
-    penalty = None
+    penalty_matrix = None
 
     def __init__(self, weighted: Operator, A: SplitOperator, gamma: Operator) -> None:
         self._team, self._A, self._gamma = A.team, weighted, gamma
         self.diagonal = weighted.gram_diagonal()
-        self._latest: tuple[str, float, Built | None] | None = None
+        self._latest: tuple[str, float, BuiltPreconditioner | None] | None = None
 
-    def named(self, name: str, lam: float) -> Built | None:
+    def named(self, name: str, lam: float) -> BuiltPreconditioner | None:
         if self._latest is None or self._latest[:2] != (name, lam):
             build = {"transform": self._transform, "diagonal": self._diagonal}.get(name)
             if build is None:
@@ -30,7 +30,7 @@ class BlockwisePreconditioners:
             self._latest = name, lam, build(lam)
         return self._latest[2]
 
-    def first(self, lam: float) -> Built | None:
+    def first(self, lam: float) -> BuiltPreconditioner | None:
         if (built := self.named("transform", lam)) or self.diagonal is None:
             return built
         seen = self.diagonal[self.diagonal > 0] + (lam * self._gamma.magnitude()) ** 2
@@ -40,16 +40,16 @@ class BlockwisePreconditioners:
     def better(self, lam: float, decays_fast: bool) -> None:
         return None
 
-    def _diagonal(self, lam: float) -> Built | None:
+    def _diagonal(self, lam: float) -> BuiltPreconditioner | None:
         if self.diagonal is None:
             return None
         return dividing_by(self.diagonal + (lam * self._gamma.magnitude()) ** 2, 1)
 
-    def _transform(self, lam: float) -> Built | None:
+    def _transform(self, lam: float) -> BuiltPreconditioner | None:
         is_empty = not self._A.shape[1]
         with split_among(None):
             local = None if is_empty or lam == 0 else transform_preconditioner(self._A, self._gamma, lam)
         conditions = self._team.allgather(local.condition if local else 0.0 if is_empty else None)
         if None in conditions:
             return None
-        return Built(local or np.copy, "blockwise transform", max(conditions))
+        return BuiltPreconditioner(local or np.copy, "blockwise transform", max(conditions))

@@ -17,7 +17,7 @@ from .multigrid import Multigrid, SparseFactor, is_laplacian_like
 from .nystrom import Nystrom
 from .transform import transform_preconditioner
 
-NEEDS = {
+REQUIREMENTS = {
     "transform": "λ > 0, and sparsetik's own operators on one grid as A and Γ",
     "amg": "Γ as a sparse matrix or a difference operator",
     "nystrom": "λ > 0 and Γ = I",
@@ -29,7 +29,7 @@ UNEVEN = 30  # The spread of the diagonal above which scaling pays.
 _MOST_RANK, _SKETCH_ENTRIES = 512, 2**26
 
 
-class Built(NamedTuple):
+class BuiltPreconditioner(NamedTuple):
     """A preconditioner M for the normal equations N."""
 
     apply: Preconditioner
@@ -42,10 +42,10 @@ class Built(NamedTuple):
     unseen: float = math.inf
 
 
-def dividing_by(diagonal: Array, filler: float) -> Built:
+def dividing_by(diagonal: Array, filler: float) -> BuiltPreconditioner:
     """The diagonal preconditioner, with `filler` in place of zeros."""
     gains = 1 / np.where(diagonal > 0, diagonal, filler)
-    return Built(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
+    return BuiltPreconditioner(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
 
 
 def _bandwidth(matrix: Any) -> int:
@@ -75,7 +75,7 @@ class Preconditioners:
         self._unweighted = unweighted
         self._dtype = unweighted.least_dtype if isinstance(unweighted, ForeignOperator) else np.float64
         self._A, self._gamma, self._roots, self._magnitude, self._seed = A, gamma, roots, magnitude, seed
-        self._latest: dict[str, tuple[float, Built | None]] = {}
+        self._latest: dict[str, tuple[float, BuiltPreconditioner | None]] = {}
         self._hierarchy: tuple[float, Multigrid] | None = None
         self._sketch: Nystrom | None = None
         self._upgrade: str | None = None
@@ -86,7 +86,7 @@ class Preconditioners:
         return self._A.gram_diagonal()
 
     @cached_property
-    def penalty(self) -> Any:
+    def penalty_matrix(self) -> Any:
         """ΓᴴΓ as a sparse matrix, or None."""
         return self._gamma.gram_matrix()
 
@@ -94,8 +94,8 @@ class Preconditioners:
     def _fit(self) -> Any:
         return self._A.gram_matrix()
 
-    def named(self, name: str, lam: float) -> Built | None:
-        """One of `NEEDS`, or None if the operators do not allow it."""
+    def named(self, name: str, lam: float) -> BuiltPreconditioner | None:
+        """One of `REQUIREMENTS`, or None if the operators do not allow it."""
         latest = self._latest.pop(name, None)
         if latest is None or latest[0] != lam:
             latest = None  # Free the old one first.
@@ -103,23 +103,23 @@ class Preconditioners:
         self._latest[name] = latest
         return latest[1]
 
-    def first(self, lam: float) -> Built | None:
+    def first(self, lam: float) -> BuiltPreconditioner | None:
         """The one to start with, where the operators show plainly that it pays."""
         if built := self.named("transform", lam) or (self._upgrade and self.named(self._upgrade, lam)):
             return built
-        if lam > 0 and not isinstance(self._gamma, Identity) and self.penalty is not None:
+        if lam > 0 and not isinstance(self._gamma, Identity) and self.penalty_matrix is not None:
             typical = self._magnitude**2 if self.diagonal is None else np.quantile(self.diagonal, 0.25)
             if (
-                2 * lam**2 * self.penalty.diagonal().real.mean()
+                2 * lam**2 * self.penalty_matrix.diagonal().real.mean()
                 > _STIFF[self._A.cost() > 100 * self._A.shape[1]] * typical
             ):
                 return self.named("amg", lam)
         return None if isinstance(self._A, DenseMatrix) else self._scaling(lam)
 
-    def better(self, lam: float, decays_fast: bool) -> Built | None:
+    def better(self, lam: float, decays_fast: bool) -> BuiltPreconditioner | None:
         """One for an iteration that has turned out slow. Later solves start with it."""
-        if self.penalty is not None and self._fit is not None:
-            normal = self._fit + lam**2 * self.penalty
+        if self.penalty_matrix is not None and self._fit is not None:
+            normal = self._fit + lam**2 * self.penalty_matrix
             if is_laplacian_like(normal) or _factors_sparsely(normal, 100_000):
                 self._upgrade = "amg"
         if self._upgrade is None and decays_fast and self.named("nystrom", lam):
@@ -131,10 +131,10 @@ class Preconditioners:
     def _normal_diagonal(self, lam: float) -> Array | None:
         if self.diagonal is None or lam == 0 or isinstance(self._gamma, Identity):
             return None if self.diagonal is None else self.diagonal + lam**2
-        penalty = self._gamma.magnitude() ** 2 if self.penalty is None else self.penalty.diagonal().real
+        penalty = self._gamma.magnitude() ** 2 if self.penalty_matrix is None else self.penalty_matrix.diagonal().real
         return self.diagonal + lam**2 * penalty
 
-    def _scaling(self, lam: float) -> Built | None:
+    def _scaling(self, lam: float) -> BuiltPreconditioner | None:
         # In a wide problem, scaling would spread out the many eigenvalues that equal λ².
         if isinstance(self._gamma, Identity) and self._A.whole_shape[0] < self._A.shape[1]:
             return None
@@ -144,13 +144,13 @@ class Preconditioners:
         uneven = diagonal.max() > UNEVEN * diagonal.min(where=self.diagonal > 0, initial=np.inf)
         return self.named("diagonal", lam) if uneven else None
 
-    def _diagonal(self, lam: float) -> Built | None:
+    def _diagonal(self, lam: float) -> BuiltPreconditioner | None:
         if (diagonal := self._normal_diagonal(lam)) is None:
             return None
         return dividing_by(diagonal, diagonal.max() or 1)
 
     def _inverse(self, fit: Any, lam: float) -> SparseFactor | Multigrid:
-        normal = scipy.sparse.csr_array(fit + lam**2 * self.penalty)
+        normal = scipy.sparse.csr_array(fit + lam**2 * self.penalty_matrix)
         # Multigrid is poor on higher-order equations, so their factors may grow larger.
         if _factors_sparsely(normal, 10_000 if is_laplacian_like(normal) else 300_000):
             return SparseFactor(normal)
@@ -158,14 +158,14 @@ class Preconditioners:
             self._hierarchy = lam, Multigrid(normal)
         return self._hierarchy[1] if self._hierarchy[0] == lam else Multigrid(normal, self._hierarchy[1])
 
-    def _amg(self, lam: float) -> Built | None:
-        if self.penalty is None:
+    def _amg(self, lam: float) -> BuiltPreconditioner | None:
+        if self.penalty_matrix is None:
             return None
         diagonal = np.full(self._A.shape[1], self._magnitude**2) if self.diagonal is None else self.diagonal
         inverse = self._inverse(scipy.sparse.diags_array(diagonal) if self._fit is None else self._fit, lam)
-        return Built(inverse, inverse.name)
+        return BuiltPreconditioner(inverse, inverse.name)
 
-    def _nystrom(self, lam: float) -> Built | None:
+    def _nystrom(self, lam: float) -> BuiltPreconditioner | None:
         if lam == 0 or not isinstance(self._gamma, Identity):
             return None
         size, sketch = self._A.shape[1], self._sketch
@@ -177,7 +177,9 @@ class Preconditioners:
             rank = min(24 if sketch is None else 2 * sketch.eigenvalues.size, most)
             self._sketch = sketch = Nystrom(self._A.gram(), rank, np.random.default_rng((self._seed, 4)), self._dtype)
         inverse, wide = sketch.preconditioner(lam**2), sketch.vectors.dtype
-        return Built(lambda x: inverse(x.astype(np.result_type(x, wide))).astype(x.dtype, copy=False), "Nyström")
+        return BuiltPreconditioner(
+            lambda x: inverse(x.astype(np.result_type(x, wide))).astype(x.dtype, copy=False), "Nyström"
+        )
 
     @cached_property
     def _coverage(self) -> Array | None:
@@ -190,19 +192,19 @@ class Preconditioners:
         ratios = coverage[inside] / ideal[inside]
         return coverage if ratios.min() < ratios.mean() / 4 or ratios.max() > 4 * ratios.mean() else None
 
-    def _transform(self, lam: float) -> Built | None:
+    def _transform(self, lam: float) -> BuiltPreconditioner | None:
         unseen = self._unweighted.unseen_waves()
         transform = transform_preconditioner(self._A, self._gamma, lam, unseen) if lam > 0 else None
         if transform is None:
             return None
         if self._roots is None or self._A.embedding() is None:
-            return Built(transform, "transform", transform.condition, transform.least, transform.unseen)
+            return BuiltPreconditioner(transform, "transform", transform.condition, transform.least, transform.unseen)
         # The transform takes every datum to have the mean weight. One that has less leaves a weak direction.
         lightest = float(self._roots.min()) ** 2 / float(np.mean(np.square(self._roots), dtype=float))
         least = min(1 - (1 - lightest) * transform.leverage, transform.least)
         coverage = self._coverage
-        if self.penalty is None or coverage is None:
-            return Built(transform, "transform", transform.condition, least)
+        if self.penalty_matrix is None or coverage is None:
+            return BuiltPreconditioner(transform, "transform", transform.condition, least)
         # Across a hole only the penalty holds x, which is multigrid's job.
         inverse = self._inverse(scipy.sparse.diags_array(coverage), lam)
-        return Built(lambda x: transform(x) + inverse(x), f"transform and {inverse.name}", 0.0, least)
+        return BuiltPreconditioner(lambda x: transform(x) + inverse(x), f"transform and {inverse.name}", 0.0, least)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ..backend.vectors import Array
 from ..krylov.convergence import Step
-from .inputs import Request, default_rtol
 from .iteration import Iteration
 from .monitor import Monitor
+from .request import Request, default_rtol
 from .result import Status
 from .system import System
 

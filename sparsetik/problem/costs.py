@@ -19,7 +19,7 @@ MOST_ENTRIES = 10**8
 def entries(system: System) -> int:
     """The entries of the dense matrices that a direct method would form."""
     rows, columns = system.whole_shape
-    if system.in_data_space:
+    if system.dense.in_data_space:
         return rows**2
     return columns * (rows + (0 if system.plain else system.gamma.shape[0])) + (rows**2 if system.metric else 0)
 
@@ -30,9 +30,9 @@ def _step(system: System) -> float:
 
 
 def _forming(system: System) -> float:
-    if system.in_data_space:
+    if system.dense.in_data_space:
         return system.whole_shape[0] * _step(system)
-    if system.has("dense"):
+    if system.dense.has("matrices"):
         return 0
     operators = [system.A] if system.plain else [system.A, system.gamma]
     by_products = (operator for operator in operators if not operator.stores_entries)
@@ -40,7 +40,7 @@ def _forming(system: System) -> float:
 
 
 def _decomposing(system: System) -> float:
-    if system.in_data_space:
+    if system.dense.in_data_space:
         return _BLAS * 8 * system.whole_shape[0] ** 3
     columns = system.whole_shape[1]
     short, long = sorted((entries(system) // columns, columns))
@@ -72,12 +72,12 @@ def _in_steps(system: System, work: float) -> float:
 
 
 def _gram_products(system: System) -> float:
-    return 0 if system.has("normal_equations") else _BLAS * _gram_order(system) * entries(system) / 2
+    return 0 if system.dense.has("normal_equations") else _BLAS * _gram_order(system) * entries(system) / 2
 
 
 def decomposition_steps(system: System) -> float:
     """For an SVD or a generalised SVD."""
-    return 0 if system.has("decomposition") else _in_steps(system, _decomposing(system))
+    return 0 if system.dense.has("decomposition") else _in_steps(system, _decomposing(system))
 
 
 def sketch_steps(system: System) -> float:
@@ -92,7 +92,7 @@ def gram_spectrum_steps(system: System) -> float:
     if not suits_gram(system) or order < _LEAST_GRAM_ORDER or system.ranks.team is not None:
         return math.inf
     eigenvectors = (1 if system.plain else 2) * (_BLAS * 3 * order**3 + 50 * order**2)
-    return 0 if system.has("gram_form") else _in_steps(system, _gram_products(system) + eigenvectors)
+    return 0 if system.dense.has("gram_form") else _in_steps(system, _gram_products(system) + eigenvectors)
 
 
 def direct_solve_steps(system: System, lam: float) -> float:
@@ -100,7 +100,7 @@ def direct_solve_steps(system: System, lam: float) -> float:
     fallback = decomposition_steps(system)
     if not suits_gram(system) or fallback in (0, math.inf):
         return fallback
-    if system.has("normal_equations") and system.normal_equations.is_factored(lam):
+    if system.dense.has("normal_equations") and system.dense.normal_equations.is_factored(lam):
         return 0
     order = _gram_order(system)
     return _in_steps(system, _gram_products(system) + _BLAS * order**3 / 3 + 5 * order**2)

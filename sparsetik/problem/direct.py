@@ -17,7 +17,7 @@ from ..spectral.spectrum import Spectrum, total
 from ..spectral.standard_form import StandardForm
 from . import costs
 from .column import Column, Solution
-from .inputs import Request
+from .request import Request
 from .result import Status
 from .system import System
 
@@ -32,7 +32,7 @@ def exact_form(system: System) -> DiagonalForm | Decomposition | StandardForm | 
             f'method="direct" would form {costs.entries(system):.1e} matrix entries, and its limit is '
             f'{costs.MOST_ENTRIES:.0e}; use method="auto"'
         )
-    return system.diagonal_form or system.decomposition
+    return system.diagonal_form or system.dense.decomposition
 
 
 def _patiently(system: System, task: Callable[[], Any]) -> Any:
@@ -64,9 +64,9 @@ def choose_from(forms: Sequence[Any], columns: list[Column], request: Request) -
 def _by_cholesky(system: System, data: Array, lam: float) -> Array | None:
     # In single precision, only the SVD can tell A's rounding from its range.
     needs_rank = lam == 0 and np.finfo(data.dtype).bits == 32
-    if system.diagonal_form or system.has("decomposition") or needs_rank or not costs.suits_gram(system):
+    if system.diagonal_form or system.dense.has("decomposition") or needs_rank or not costs.suits_gram(system):
         return None
-    return _patiently(system, lambda: system.normal_equations.solve(system.whole_and_white(data), lam))
+    return _patiently(system, lambda: system.dense.normal_equations.solve(system.dense.data_for(data), lam))
 
 
 def solve_column(column: Column, lam: float) -> Solution:
@@ -93,7 +93,7 @@ def solve_exactly(columns: list[Column], request: Request) -> Answer:
 
 def solve_by_gram_spectrum(columns: list[Column], request: Request) -> Answer | None:
     """Choose λ on the normal equations' eigenvalues and solve, unless they do not reach deep enough."""
-    forms = _patiently(columns[0].system, lambda: [column.system.gram_form for column in columns])
+    forms = _patiently(columns[0].system, lambda: [column.system.dense.gram_form for column in columns])
     if None in forms:
         return None
     choice = choose_from(forms, columns, request)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array
+from ..checks import checked_number, warn
 from ..operators.base import Operator
-from ..operators.warn import warn
 from ..spectral.spectrum import filter_factors
 from . import costs
 from .direct import exact_form
-from .inputs import checked_number
 from .iteration import Iteration, default_maxiter
 from .problem import Problem
 from .result import ConvergenceWarning
@@ -108,7 +107,7 @@ def trace(system: System, lam: float, rtol: float, dtype: np.dtype[Any]) -> Degr
     system = system.at(lam)
     if system.diagonal_form is None:
         quick = lam > 0 and rtol >= _GRAM_ERROR and costs.gram_spectrum_steps(system) <= _QUICK
-        if quick and (form := system.gram_form) and form.resolves(lam):
+        if quick and (form := system.dense.gram_form) and form.resolves(lam):
             return DegreesOfFreedom(form.trace(lam), 0.0)
         if costs.decomposition_steps(system) > _QUICK:
             return _sample(system, lam, rtol, dtype)

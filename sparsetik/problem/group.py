@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,26 +11,14 @@ from ..rules.catalogue import Rule
 from ..rules.choice import Verdict
 from .column import Column, Solution
 from .diagnostics import diagnose
-from .inputs import Request
 from .methods import solve_columns
-from .monitor import Keeping, Monitor, ProgressBar
-from .result import Outcome, Status, worst
-from .search import TraceSample
+from .monitor import Checkpointing, Monitor, ProgressBar
+from .outcome import Outcome
+from .parts import Part
+from .request import Request
+from .result import Status, worst
+from .search.traces import TraceSample
 from .system import System, unit_of
-
-
-class Part(NamedTuple):
-    """One column of the user's arrays."""
-
-    b: Array
-    prior: Array | None = None
-    x0: Array | None = None
-    #: Both None, or both in the type that the user gave, with infinities where x is free.
-    lower: Array | None = None
-    upper: Array | None = None
-    #: True where b is masked.
-    missing: Array | None = None
-    column: int = 0
 
 
 class Group:
@@ -56,7 +44,7 @@ class Group:
         ]
         self.origins = [part.prior for part in parts]
         if centre:
-            frees = (system.remove_free_part(data) for system, data in zip(systems, reduced, strict=True))
+            frees = (system.free_space.remove_from(data) for system, data in zip(systems, reduced, strict=True))
             pairs = zip(self.origins, frees, strict=True)
             self.origins = [prior if free is None else free if prior is None else prior + free for prior, free in pairs]
         data_unit = unit_of(
@@ -71,8 +59,8 @@ class Group:
             # Not a bound method: that would be a cycle, which keeps the vectors alive after the solve.
             outward = partial(_outward, self.origins[index], self.x_unit, dtype, request.present)
             flat = partial(_outward, self.origins[index], self.x_unit, dtype, np.asarray)
-            keeping = request.checkpointer and Keeping(request.checkpointer, part.column, flat)
-            monitor = Monitor(request.callback, bar, outward, system.lam_unit, self.residual_unit, keeping)
+            checkpointing = request.checkpointer and Checkpointing(request.checkpointer, part.column, flat)
+            monitor = Monitor(request.callback, bar, outward, system.lam_unit, self.residual_unit, checkpointing)
             self.columns.append(Column(system, data, self.inward(index, part.x0, request.overwrite), monitor))
 
     def inward(self, index: int, x: Array | None, overwrite: bool = False) -> Array | None:

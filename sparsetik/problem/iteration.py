@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,8 +18,8 @@ from ..krylov.golub_kahan import Bidiagonalisation, golub_kahan
 from ..krylov.lsqr import lsmr, lsqr
 from ..operators.base import Operator
 from ..operators.composed import Stack
-from ..preconditioners.selection import NEEDS, Built
-from .inputs import default_rtol
+from ..preconditioners.selection import REQUIREMENTS, BuiltPreconditioner
+from .request import default_rtol
 from .system import System
 
 # The error that rounding leaves in a preconditioned solve is below eps × condition number × this.
@@ -35,32 +36,40 @@ def last_step(steps: Iterator[Step], limit: int) -> Step:
     return deque(islice(steps, limit), maxlen=1)[0]
 
 
-def gauge_for(system: System, lam: float, rtol: float, dtype: np.dtype[Any], built: Built | None = None) -> Gauge:
+def _singular_value_ceiling(system: System, lam: float) -> float:
+    """A value that the least singular value of [A; λΓ] cannot exceed."""
+    penalty, least = 2 * lam * system.gamma_magnitude, math.inf
+    if system.count < system.whole_shape[1]:
+        return math.inf if system.plain else penalty
+    if (diagonal := system.preconditioners.diagonal) is not None:  # It is at most any column's norm.
+        squares = system.ranks.allgather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf))
+        least = math.sqrt(min(squares))
+    if system.roots is not None and system.ranks.team is None:  # A has full rank only with rows as light as this.
+        spare = system.roots.size - system.A.shape[1]
+        lightest = np.partition(system.roots, spare)[spare]
+        least = min(least, 10 * lightest * system.unweighted.magnitude() / system.unit)
+    return math.hypot(least, penalty)
+
+
+def gauge_for(
+    system: System, lam: float, rtol: float, dtype: np.dtype[Any], built: BuiltPreconditioner | None = None
+) -> Gauge:
     """A gauge that knows which small singular values to expect."""
     if built is not None:
         return Gauge(rtol, dtype, 0.0, True, suspected=math.sqrt(min(built.least, built.unseen)))
     if system.covariance:
         return Gauge(rtol, dtype, lam**2, True)
-    penalty = lam * system.gamma_magnitude
-
-    def ceiling() -> float:
-        if system.count < system.whole_shape[1]:
-            return math.inf if system.plain else 2 * penalty
-        least = math.inf
-        if (diagonal := system.preconditioners.diagonal) is not None:  # No singular value is above a column's norm.
-            least = math.sqrt(
-                min(system.ranks.allgather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf)))
-            )
-        if system.roots is not None and system.ranks.team is None:
-            rank = system.roots.size - system.A.shape[1]
-            least = min(
-                least, 10 * np.partition(system.roots, rank)[rank] * system.unweighted.magnitude() / system.unit
-            )
-        return math.hypot(least, 2 * penalty)
-
     # Where A is blind, Γ alone sets x, so its gradient there is only of the order of λ².
     floor, suspected = (lam**2, math.inf) if system.plain else (0.0, lam * system.weakest_penalty)
-    return Gauge(rtol, dtype, floor, False, suspected=suspected, ceiling=ceiling, reach=3 * system.magnitude)
+    return Gauge(
+        rtol,
+        dtype,
+        floor,
+        False,
+        suspected=suspected,
+        ceiling=partial(_singular_value_ceiling, system, lam),
+        reach=3 * system.magnitude,
+    )
 
 
 class Iteration:
@@ -76,18 +85,18 @@ class Iteration:
         self._system = system = system.at(lam)
         self._lam, self._method = lam, method
         self._explores = (explores or method == "auto") and preconditioner == "auto"
-        self._built: Built | None = None
+        self._built: BuiltPreconditioner | None = None
         if system.covariance:
             self._explores = False
         elif isinstance(preconditioner, Operator):
-            self._built = Built(lambda x: np.array(preconditioner.forward(x)), "given")
+            self._built = BuiltPreconditioner(lambda x: np.array(preconditioner.forward(x)), "given")
         elif preconditioner == "auto":
             choices = system.preconditioners
             self._built = choices.first(lam) if self._explores else choices.named("transform", lam)
         elif preconditioner is not None:
             self._built = system.preconditioners.named(preconditioner, lam)
             if self._built is None:
-                raise ValueError(f"preconditioner={preconditioner!r} needs {NEEDS[preconditioner]}")
+                raise ValueError(f"preconditioner={preconditioner!r} needs {REQUIREMENTS[preconditioner]}")
 
     def for_residual(self) -> "Iteration":
         """This iteration, for a caller that needs only the residual and the penalty to be right."""
@@ -196,27 +205,23 @@ class Iteration:
     def is_unique(self, dtype: np.dtype[Any]) -> bool:
         """Whether the objective has only one minimiser."""
         system, damped = self._system, self._lam > 0
-        if damped not in system.unique:
+        if damped not in system.free_space.unique:
             with recording_in(None):
-                system.unique[damped] = self._decide_uniqueness(dtype)
-        return system.unique[damped]
+                system.free_space.unique[damped] = self._decide_uniqueness(dtype)
+        return system.free_space.unique[damped]
 
     def _decide_uniqueness(self, dtype: np.dtype[Any]) -> bool:
-        system, unknowns = self._system, self._system.A.shape[1]
-        if (
-            not (self._lam and system.plain)
-            and system.count + (self._lam and system.ranks.rows_of(system.gamma)) < system.whole_shape[1]
-        ):
+        system, damped = self._system, self._lam > 0
+        if damped and system.plain:
+            return True
+        if system.count + (system.ranks.rows_of(system.gamma) if damped else 0) < system.whole_shape[1]:
             return False
-        if self._lam and system.sees_free_space(dtype):
+        if damped and system.free_space.is_seen(dtype):
             return True
         # With no data, a random start dies away unless part of it lies in a null space.
         dtype = np.promote_types(dtype, np.float64) if system.widens else dtype
-        noise = (
-            np.random.default_rng((system.seed, 3, getattr(system.unweighted, "first_column", 0)))
-            .standard_normal(unknowns)
-            .astype(dtype)
-        )
+        rng = np.random.default_rng((system.seed, 3, getattr(system.unweighted, "first_column", 0)))
+        noise = rng.standard_normal(system.A.shape[1]).astype(dtype)
         gauge = gauge_for(system, self._lam, 1e-3, dtype, self._built)
         steps = self._run(np.zeros(system.A.shape[0], dtype), gauge, noise)
         return any(norm(step.x) < 1e-3 for step in islice(steps, default_maxiter(system)))

@@ -8,12 +8,13 @@ from ..rules.choice import Choice, Verdict
 from . import costs
 from .column import Column
 from .direct import Answer, choose_from, solve_by_gram_spectrum, solve_exactly
-from .hybrid import KrylovSearch
-from .inputs import Request
 from .iteration import default_maxiter
-from .lattice import LatticeSearch
+from .request import Request
 from .result import Status
-from .search import Search, TraceSample
+from .search.base import Search
+from .search.krylov import KrylovSearch
+from .search.traces import TraceSample
+from .search.trials import TrialSearch
 from .system import System
 
 # What a short iteration costs, in steps: at a fixed λ, and under a rule with eight probes.
@@ -30,7 +31,7 @@ def _iterate(columns: list[Column], request: Request, samples: dict[System, Trac
     elif rule.takes_estimates and request.method != "hybrid" and all(column.system.periodogram for column in columns):
         choice = choose_from([column.system.periodogram for column in columns], columns, request)
     else:
-        kind = KrylovSearch if system.covariance or (system.plain and not rule.needs_residuals) else LatticeSearch
+        kind = KrylovSearch if system.covariance or (system.plain and not rule.needs_residuals) else TrialSearch
         search: Search = kind(columns, request, samples)
         choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
         return choice, list(map(partial(search.finish, lam=choice.lam), range(len(columns))))
@@ -47,8 +48,10 @@ def _direct_steps(system: System, request: Request) -> float:
 def _directly_within(budget: float, columns: list[Column], request: Request) -> Answer | None:
     """The answer of the cheapest direct method that succeeds, of those that cost at most `budget` steps."""
     system, shared_budget = columns[0].system, budget * request.columns_left
-    if isinstance(request.lam, Rule) and not system.has("decomposition"):
-        if costs.sketch_steps(system) < shared_budget / 4 and all(column.system.has_low_rank for column in columns):
+    if isinstance(request.lam, Rule) and not system.dense.has("decomposition"):
+        if costs.sketch_steps(system) < shared_budget / 4 and all(
+            column.system.dense.has_low_rank for column in columns
+        ):
             return solve_exactly(columns, request)
         if costs.gram_spectrum_steps(system) < shared_budget and (answer := solve_by_gram_spectrum(columns, request)):
             return answer
@@ -77,7 +80,7 @@ def solve_columns(columns: list[Column], request: Request, samples: dict[System,
 
     # Where a direct method is within reach, it takes over from an iteration that has cost more than it would.
     steps = _direct_steps(system, request) if free_choice else math.inf
-    if free_choice and for_rule and not system.has("gram_form"):
+    if free_choice and for_rule and not system.dense.has("gram_form"):
         steps = min(steps, costs.gram_spectrum_steps(system) / request.columns_left)
     patience = max(steps / _STEPS_PER_SEARCH_STEP if for_rule else 2 * steps, _WATCHED_STEPS * watched)
     maxiter = request.maxiter or (default_maxiter(system) if math.isinf(patience) else math.inf)

@@ -85,7 +85,7 @@ class ProgressBar:
             self._bar.close()
 
 
-class Keeping(NamedTuple):
+class Checkpointing(NamedTuple):
     """The writer of checkpoints, the column that a monitor follows, and how to get the user's flat x."""
 
     checkpointer: Any
@@ -103,9 +103,9 @@ class Monitor:
         restore: Callable[[Array], Array],
         lam_unit: float,
         residual_unit: float,
-        keeping: Keeping | None = None,
+        checkpointing: Checkpointing | None = None,
     ) -> None:
-        self._keeping = keeping
+        self._checkpointing = checkpointing
         self._callback, self._bar, self._restore = callback, bar, restore
         self._lam_unit, self._objective_unit = lam_unit, residual_unit * residual_unit
         self._rows: list[tuple[float, float, float]] = []
@@ -123,14 +123,14 @@ class Monitor:
             self._bar.show(row[0], error)
         if self.steps >= self.limit or (self.steps >= self.milestone[0] and error > self.milestone[1]):
             self.halt = Status.MAXITER
-        if self._callback is not None and not (self._keeping and self._keeping.checkpointer.replaying):
+        if self._callback is not None and not (self._checkpointing and self._checkpointing.checkpointer.replaying):
             iterate = Iterate(len(self._rows), *row, lambda: self._restore(x()))
             with recording_in(None):
                 if asks_to_stop(self._callback, iterate):
                     self.halt = Status.STOPPED
             iterate.expire()
-        if self._keeping:
-            checkpointer, column, flat = self._keeping
+        if self._checkpointing:
+            checkpointer, column, flat = self._checkpointing
             checkpointer.follow(column, None if math.isnan(error) else lambda: flat(x()))
             checkpointer.tick(self.halt is not None)
             checkpointer.follow(column, None)
@@ -143,13 +143,13 @@ class Monitor:
     def beat(self, lam: float) -> None:
         """Show a sign of life from work that is not a step on the data."""
         self._bar.show(lam * self._lam_unit, math.nan)
-        if self._keeping and self.halt is None:
-            self._keeping.checkpointer.tick(False)
+        if self._checkpointing and self.halt is None:
+            self._checkpointing.checkpointer.tick(False)
 
     def finished(self, x: Array) -> Array:
         """The column's solution, which every later checkpoint will hold."""
-        if self._keeping and self.halt is None:
-            (checkpointer, column, flat), log = self._keeping, step_log("solution")
+        if self._checkpointing and self.halt is None:
+            (checkpointer, column, flat), log = self._checkpointing, step_log("solution")
             checkpointer.follow(column, lambda: flat(x), log)
             log.track("x", x)
         return x

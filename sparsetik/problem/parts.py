@@ -1,16 +1,30 @@
 """The arrays of one solve, checked and cut into columns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backend.vectors import Array
-from ..operators.base import Operator, check_finite
+from ..checks import check_finite, numeric
+from ..operators.base import Operator
 from . import inputs
-from .group import Part
-from .inputs import Request
 from .penalties import bound_columns
 from .ranks import Ranks
+from .request import Request
+
+
+class Part(NamedTuple):
+    """One column of the user's arrays."""
+
+    b: Array
+    prior: Array | None = None
+    x0: Array | None = None
+    #: Both None, or both in the type that the user gave, with infinities where x is free.
+    lower: Array | None = None
+    upper: Array | None = None
+    #: True where b is masked.
+    missing: Array | None = None
+    column: int = 0
 
 
 def _check_data(weights: Array | None, values: Array, data: Array, missing: Array | None) -> None:
@@ -34,7 +48,7 @@ def checked_parts(
     dtype: np.dtype[Any],
 ) -> list[Part]:
     """The user's arrays, checked, one column at a time."""
-    values = inputs.numeric("b", b)
+    values = numeric("b", b)
     data = inputs.as_columns("b", values, A.range_shape, scalar=False)
     count = data.shape[1]
     missing = np.ma.getmaskarray(b).reshape(data.shape) if np.ma.is_masked(b) else None

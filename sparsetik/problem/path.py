@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from ..backend.vectors import Array
+from ..checks import numeric
 from ..krylov.lsqr import lsqr
 from ..krylov.shifted import with_other_damps
 from ..rules.choice import Verdict
 from ..spectral.subspace import SolutionSubspace
-from . import costs, inputs
+from . import costs
 from .column import Column, Solution
 from .direct import exact_form, solve_column
 from .group import Group
 from .iteration import Iteration, bidiagonalise, default_maxiter, gauge_for
 from .monitor import ProgressBar
-from .problem import Problem, side_by_side
+from .outcome import result_with_columns
+from .problem import Problem
+from .request import checked_request
 from .result import Result
 
 _MOST_KEPT = 24
@@ -58,11 +61,11 @@ def _by_warm_starts(column: Column, lams: Array, rtol: float, limit: float) -> l
 def solve_path(
     problem: Problem, b: Any, lams: Any, prior: Any, rtol: float | None, maxiter: Any = None, progress: Any = None
 ) -> Result:
-    values = inputs.numeric("lams", lams)
+    values = numeric("lams", lams)
     if values.ndim != 1 or not values.size or values.dtype.kind == "c" or not np.all((values > 0) & (values < np.inf)):
         raise ValueError(f"lams must be a list of finite positive numbers, not {lams!r}")
     dtype = problem.dtype(b, prior)
-    request = inputs.checked_request(1.0, dtype, problem.A.shape[1], rtol=rtol, maxiter=maxiter, progress=progress)
+    request = checked_request(1.0, dtype, problem.A.shape[1], rtol=rtol, maxiter=maxiter, progress=progress)
     parts = problem.parts(b, request, prior, None, dtype)
     if len(parts) > 1:
         raise ValueError(f"a path takes one right-hand side, but b has {len(parts)} columns")
@@ -84,4 +87,4 @@ def solve_path(
         (outcome,) = group.outcomes(float(lam), Verdict.FOUND, [solutions[place]])
         row[:] = outcome.x
         outcomes.append(outcome._replace(x=row))
-    return replace(side_by_side(outcomes, x.T), history=outcomes[0].history)
+    return replace(result_with_columns(outcomes, x.T), history=outcomes[0].history)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend.vectors import Array
+from ..checks import checked_number, numeric
 from ..operators.base import Operator, Shape
 from ..operators.composed import Identity, Multiple
 from ..operators.convert import as_operator
@@ -38,7 +39,7 @@ class Term(NamedTuple):
     kind: str = "l2"
 
 
-class Penalty(NamedTuple):
+class CheckedTerm(NamedTuple):
     """A checked `Term`. Its `lam` is None where the request's rule is to choose it."""
 
     gamma: Operator
@@ -73,6 +74,16 @@ def checked_gamma(gamma: Any, precision: Any, shape: Shape, check_adjoint: bool)
     return Metric(operator, inputs.checked_square("prior_precision", precision, size, check_adjoint), "prior_precision")
 
 
+def checked_covariance(covariance: Any, gamma: Operator | None, shape: Shape, check_adjoint: bool) -> Operator | None:
+    if covariance is None:
+        return None
+    if gamma is not None:
+        raise ValueError("prior_covariance stands for the whole penalty, so it takes no gamma or prior_precision")
+    operator = inputs.checked_square("prior_covariance", covariance, math.prod(shape), check_adjoint)
+    check_grid("prior_covariance", operator, shape)
+    return operator
+
+
 def power_of(kind: Any) -> float:
     """The power to which a kind of penalty raises magnitudes."""
     if isinstance(kind, str):
@@ -99,7 +110,7 @@ def checked_penalty(penalty: Any, lam: Any, noise: Any) -> tuple[str | tuple[Ter
     for term in terms:
         power_of(term.kind)
         if not isinstance(term.lam, str):
-            inputs.checked_number("a Term's lam", term.lam)
+            checked_number("a Term's lam", term.lam)
     rules = sorted({term.lam for term in terms if isinstance(term.lam, str)})
     if len(rules) > 1:
         raise ValueError(f"one rule chooses every open λ, but the Terms name {' and '.join(map(repr, rules))}")
@@ -109,11 +120,11 @@ def checked_penalty(penalty: Any, lam: Any, noise: Any) -> tuple[str | tuple[Ter
 
 
 def resolved_terms(
-    request: inputs.Request, shape: Shape, gamma: Operator | None, *, implied: bool, check_adjoint: bool
-) -> list[Penalty]:
-    """The terms of a request, for x of `shape`. An `implied` gamma is an application's, and not for ℓ1 or ℓp."""
+    penalty: Any, lam: Any, shape: Shape, gamma: Operator | None, *, implied: bool, check_adjoint: bool
+) -> list[CheckedTerm]:
+    """The terms of a checked `penalty`, for x of `shape`. An `implied` gamma is an application's, and not for ℓ1 or ℓp."""
 
-    def resolve(given: Any, lam: Any, kind: str) -> Penalty:
+    def resolve(given: Any, lam: Any, kind: str) -> CheckedTerm:
         if given is not None:
             operator = as_operator(given, "a Term's gamma", check_adjoint=check_adjoint)
             if operator.shape[1] != math.prod(shape):
@@ -122,13 +133,13 @@ def resolved_terms(
             operator = Identity(shape) if gamma is None or (implied and kind not in ("l2", "tv")) else gamma
         if kind == "tv" and not isinstance(getattr(operator, "whole", operator), Gradient):
             raise ValueError("total variation needs gamma=sparsetik.Gradient(shape), which says how x is laid out")
-        return Penalty(operator, None if isinstance(lam, str | Rule) else float(lam), kind)
+        return CheckedTerm(operator, None if isinstance(lam, str | Rule) else float(lam), kind)
 
-    if isinstance(request.penalty, str):
-        return [resolve(None, request.lam, request.penalty)]
-    if gamma is not None and not implied and all(term.gamma is not None for term in request.penalty):
+    if isinstance(penalty, str):
+        return [resolve(None, lam, penalty)]
+    if gamma is not None and not implied and all(term.gamma is not None for term in penalty):
         raise ValueError("each Term has its own gamma, so gamma= and prior_precision= have no use; leave them out")
-    return [resolve(*term) for term in request.penalty]
+    return [resolve(*term) for term in penalty]
 
 
 def checked_bounds(bounds: Any) -> tuple[Array, Array] | None:
@@ -140,7 +151,7 @@ def checked_bounds(bounds: Any) -> tuple[Array, Array] | None:
         raise ValueError("bounds must be a pair (lower, upper), each None, a number or an array; try (0, None)")
     sides = []
     for name, side, absent in zip(("lower", "upper"), pair, (-np.inf, np.inf), strict=True):
-        array = inputs.numeric(f"the {name} bound", absent if side is None else side)
+        array = numeric(f"the {name} bound", absent if side is None else side)
         if array.dtype.kind == "c":
             raise TypeError(f"the {name} bound must be real")
         if np.isnan(array).any() or (array == -absent).any():

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend.vectors import Array, scaled
+from ..checks import checked_number, checked_seed, warn
 from ..krylov.convergence import Step
 from ..krylov.roots import power_times
 from ..operators.base import Operator
 from ..operators.metric import Metric, hermitian_root
-from ..operators.warn import warn
 from . import costs
 from .freedom import trace
-from .inputs import checked_number, checked_seed, default_rtol
 from .iteration import Iteration, default_maxiter, last_step
+from .request import default_rtol
 from .result import ConvergenceWarning, Result
 from .system import System
 
@@ -47,8 +47,8 @@ class _Solver:
 
     def fit(self, data: Array, rtol: float) -> Array:
         """The regularised solution for `data`."""
-        if self.system.in_data_space and costs.decomposition_steps(self.system) < _EXACT_STEPS:
-            return self.system.decomposition.solve(data, self.lam).astype(data.dtype)
+        if self.system.dense.in_data_space and costs.decomposition_steps(self.system) < _EXACT_STEPS:
+            return self.system.dense.decomposition.solve(data, self.lam).astype(data.dtype)
         return self._checked(
             last_step(self.iteration.steps(data, rtol), default_maxiter(self.system)), rtol, data.dtype
         )
@@ -116,7 +116,7 @@ class Posterior:
         system, unknowns = self._system, self._system.A.shape[1]
         if unknowns > 2000 or costs.decomposition_steps(system) > _EXACT_STEPS:
             return None
-        A, gamma = system.dense
+        A, gamma = system.dense.matrices
         root = hermitian_root(system.covariance.to_dense(), "prior_covariance") if system.covariance else None
         penalty = self._solver.lam * (np.eye(unknowns) if gamma is None else gamma)
         stack = np.vstack([A if root is None else A @ root, penalty])

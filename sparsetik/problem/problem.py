@@ -8,24 +8,24 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 
 from ..backend.replay import recording_in
 from ..backend.vectors import Array, working_dtype
+from ..checks import checked_seed
 from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.differences import Gradient
-from ..operators.warn import warn
 from ..rules.catalogue import Rule
 from . import inputs
-from .group import Part, solve_quadratic
-from .inputs import Request
+from .group import solve_quadratic
 from .monitor import Iterate, ProgressBar
-from .parts import checked_parts
-from .penalties import Penalty, check_grid, checked_gamma, resolved_terms
+from .outcome import Outcome, result_with_columns, single_result
+from .parts import Part, checked_parts
+from .penalties import CheckedTerm, checked_covariance, checked_gamma, resolved_terms
 from .ranks import Ranks
-from .result import Outcome, Result, worst
-from .search import TraceSample
+from .request import Request, checked_request
+from .result import Result
+from .search.traces import TraceSample
 from .squared_terms import solve_terms
 from .system import System
 
@@ -60,43 +60,15 @@ class Problem:
     ) -> None:
         self.ranks = Ranks(comm, A)
         with self.ranks.collective():
-            self._set_up(A, gamma, weights, prior_covariance, prior_precision, check_adjoint, seed)
-
-    def _set_up(
-        self,
-        A: Any,
-        gamma: Any,
-        weights: Any,
-        prior_covariance: Any,
-        prior_precision: Any,
-        check_adjoint: bool,
-        seed: int,
-    ) -> None:
-        self.ranks.check_penalty(A, gamma, weights, prior_covariance, prior_precision)
-        self.A = self.ranks.operator(A, check_adjoint)
-        rows, unknowns = self.A.shape
-        self.gamma = checked_gamma(gamma, prior_precision, self.A.domain_shape, check_adjoint)
-        self._covariance = self._precision = self._weights = None
-        if prior_covariance is not None:
-            if self.gamma is not None:
-                raise ValueError(
-                    "prior_covariance stands for the whole penalty, so it takes no gamma or prior_precision"
-                )
-            self._covariance = inputs.checked_square("prior_covariance", prior_covariance, unknowns, check_adjoint)
-            check_grid("prior_covariance", self._covariance, self.A.domain_shape)
-        if scipy.sparse.issparse(weights) and weights.shape == (rows, rows):
-            if weights.count_nonzero() == np.count_nonzero(weights.diagonal()):
-                weights = weights.diagonal()
-            elif not weights.diagonal().all():
-                raise ValueError("weights is a full precision with a zero on its diagonal; remove that datum's row")
-        if inputs.is_matrix(weights):
-            self._precision = inputs.checked_square("weights", weights, rows, check_adjoint)
-        else:
-            self._weights = inputs.checked_weights(weights, self.A.range_shape)
+            self.ranks.check_penalty(A, gamma, weights, prior_covariance, prior_precision)
+            self.A = self.ranks.operator(A, check_adjoint)
+            self.gamma = checked_gamma(gamma, prior_precision, self.A.domain_shape, check_adjoint)
+            self._covariance = checked_covariance(prior_covariance, self.gamma, self.A.domain_shape, check_adjoint)
+            self._weights, self._precision = inputs.weights_or_precision(weights, self.A.range_shape, check_adjoint)
+            self._seed = checked_seed(seed)
+            self.ranks.require_same(seed=self._seed)
+            self._eps = float(np.finfo(self._common_dtype(inputs.floating_types(A))).eps)
         self._general = not (prior_covariance is None and prior_precision is None and self._precision is None)
-        self._seed = inputs.checked_seed(seed)
-        self.ranks.require_same(seed=self._seed)
-        self._eps = float(np.finfo(self._common_dtype(inputs.floating_types(A))).eps)
         self._types = inputs.floating_types(A, gamma, weights, prior_covariance, prior_precision)
         self._shared: System | None = None
         self._check_adjoint, self._gamma_is_implied = check_adjoint, False
@@ -109,12 +81,17 @@ class Problem:
         problem._gamma_is_implied = implied
         return problem
 
-    def terms(self, request: Request) -> list[Penalty]:
+    def terms(self, request: Request) -> list[CheckedTerm]:
         """The terms of a request's penalty, with their Γ as operators."""
         for term in () if isinstance(request.penalty, str) else request.penalty:
             self.ranks.check_gamma(term.gamma)
         return resolved_terms(
-            request, self.A.domain_shape, self.gamma, implied=self._gamma_is_implied, check_adjoint=self._check_adjoint
+            request.penalty,
+            request.lam,
+            self.A.domain_shape,
+            self.gamma,
+            implied=self._gamma_is_implied,
+            check_adjoint=self._check_adjoint,
         )
 
     def with_gamma(self, gamma: Operator) -> "Problem":
@@ -174,7 +151,7 @@ class Problem:
     ) -> Result:
         """Solve for b at `lam`, a number or a rule's name. See `sparsetik.solve`."""
         with self.ranks.collective():
-            request = inputs.checked_request(
+            request = checked_request(
                 lam,
                 self.dtype(b, prior, x0),
                 self.A.shape[1],
@@ -192,9 +169,8 @@ class Problem:
             )
             outcomes = self.solve_each(b, request, prior, x0)
         if np.ndim(b) == 2 and len(b) == self.A.shape[0] and np.shape(b)[1] == len(outcomes):
-            return side_by_side(outcomes)
-        (only,) = outcomes
-        result = summarise(outcomes, only.x, only.lam, only.residual_norm, only.history)
+            return result_with_columns(outcomes)
+        result = single_result(*outcomes)
         return replace(result, masked=np.ma.getmaskarray(b).flatten()) if np.ma.is_masked(b) else result
 
     def path(
@@ -268,7 +244,7 @@ class Problem:
     def _solve_groups(
         self,
         parts: list[Part],
-        terms: list[Penalty],
+        terms: list[CheckedTerm],
         quadratic: bool,
         dtype: np.dtype[Any],
         one_lam: bool,
@@ -302,23 +278,3 @@ def _check_for_covariance(request: Request) -> None:
         raise ValueError("prior_covariance stands for the whole penalty, so it takes no list of Terms")
     if request.method == "cgls" or request.preconditioner not in ("auto", None):
         raise ValueError('prior_covariance is its own preconditioner, and takes no other, nor method="cgls"')
-
-
-def side_by_side(outcomes: list[Outcome], x: Array | None = None) -> Result:
-    """One result with a column for each outcome."""
-    xs, lams, _, residuals, histories, _, _, noises, diagnostics = zip(*outcomes, strict=True)
-    each = tuple(np.array(lams).T) if isinstance(lams[0], tuple) else np.array(lams)
-    result = summarise(outcomes, np.stack(xs, axis=1) if x is None else x, each, np.array(residuals), histories)
-    noise = None if all(noise is None for noise in noises) else np.array(noises, float)
-    return replace(result, noise=noise, diagnostics=diagnostics if any(diagnostics) else None)
-
-
-def summarise(outcomes: list[Outcome], x: Array, lam: Any, residual_norm: Any, history: Any) -> Result:
-    """One result for some outcomes, with a warning if the worst of them calls for it."""
-    status = worst([outcome.status for outcome in outcomes])
-    iterations = max(len(outcome.history) for outcome in outcomes)
-    if status.warning is not None:
-        warn(f"{status} (after {iterations} steps)" if not status.converged else str(status), status.warning)
-    methods = ", ".join(dict.fromkeys(outcome.method for outcome in outcomes))
-    optimality = max((outcome.optimality for outcome in outcomes if outcome.optimality is not None), default=None)
-    return Result(x, lam, status, iterations, residual_norm, history, methods, optimality, *outcomes[0][-2:])

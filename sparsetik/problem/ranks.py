@@ -11,18 +11,19 @@ from ..backend.mpi import Team
 from ..backend.sums import split_among
 from ..backend.threads import thread_count
 from ..backend.vectors import Array
+from ..checks import warn
 from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.sparse import SparseMatrix
 from ..operators.split.base import SplitOperator
 from ..operators.split.rows import SplitRows
-from ..operators.warn import warn
 from ..rules.catalogue import Rule
 from .fingerprints import checksum, signature
-from .inputs import Request, is_matrix
+from .inputs import is_matrix
 from .monitor import asks_to_stop
-from .penalties import Penalty
+from .penalties import CheckedTerm
+from .request import Request
 
 _MEDIAN_SAMPLE = 2**16
 
@@ -86,7 +87,7 @@ class Ranks:
             **{name: describe(vector) for name, vector in vectors.items()},
         )
 
-    def agree_on_penalty(self, terms: list[Penalty], covariance: Operator | None) -> None:
+    def agree_on_penalty(self, terms: list[CheckedTerm], covariance: Operator | None) -> None:
         """Refuse a solve for which the ranks were given different penalties."""
         if self.team is None:
             return

@@ -3,13 +3,12 @@
 import os
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..backend.vectors import Array
 from ..rules.choice import Verdict
-from .diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,20 +88,6 @@ class History:
 
     def __len__(self) -> int:
         return len(self.lam)
-
-
-class Outcome(NamedTuple):
-    """One right-hand side's share of a `Result`."""
-
-    x: Array
-    lam: Any
-    status: Status
-    residual_norm: float
-    history: History
-    method: str
-    optimality: float | None = None
-    noise: Any = None
-    diagnostics: Diagnostics | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -16,16 +16,16 @@ import numpy as np
 from ..backend.replay import Journal, ReplayError, recording_in, step_log
 from ..backend.sums import LaggedSum
 from ..backend.vectors import Array
+from ..checks import warn
 from ..operators.base import Operator
-from ..operators.warn import warn
 from ..rules.catalogue import Rule
 from ..rules.choice import Choice, Verdict
 from ..storage.checkpoint import CheckpointFiles
 from .fingerprints import checksum, signature
-from .group import Part
-from .inputs import Request
-from .penalties import Penalty
+from .parts import Part
+from .penalties import CheckedTerm
 from .ranks import Ranks
+from .request import Request
 
 Answer = TypeVar("Answer")
 Starts = dict[int, Array]
@@ -197,7 +197,7 @@ class Checkpointer:
 def checkpointer_for(
     request: Request,
     parts: list[Part],
-    terms: list[Penalty],
+    terms: list[CheckedTerm],
     given: dict[str, Any],
     weights: Array | None,
     seed: int,

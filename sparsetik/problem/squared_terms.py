@@ -11,12 +11,13 @@ from ..backend.vectors import Array, dot
 from ..operators.base import Operator
 from ..operators.composed import Multiple, Stack
 from ..rules.catalogue import RULES
-from .group import Part
-from .influence import Influence, is_small
-from .inputs import Request
 from .iteration import Iteration, default_maxiter, last_step
-from .penalties import Penalty
-from .result import Outcome, Status, worst
+from .outcome import Outcome
+from .parts import Part
+from .penalties import CheckedTerm
+from .probe_solutions import ProbeSolutions, is_small
+from .request import Request
+from .result import Status, worst
 from .system import System
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _LEAST_FREEDOM = 1e-3  # Degrees of freedom are kept above this, so that a varia
 _SPENT_FREEDOM = 0.05  # A term with less is settled, however its λ drifts.
 
 
-def stacked(terms: Sequence[Penalty]) -> tuple[Operator, float]:
+def stacked(terms: Sequence[CheckedTerm]) -> tuple[Operator, float]:
     """One Γ and λ that amount to some squared terms of fixed λ."""
     active = [(term.gamma, term.lam) for term in terms if term.lam]
     if len(active) < 2:
@@ -41,34 +42,34 @@ def stacked(terms: Sequence[Penalty]) -> tuple[Operator, float]:
     return gamma, largest
 
 
-def _with_lams(terms: Sequence[Penalty], lams: Sequence[float]) -> list[Penalty]:
+def _with_lams(terms: Sequence[CheckedTerm], lams: Sequence[float]) -> list[CheckedTerm]:
     return [term._replace(lam=float(lam)) for term, lam in zip(terms, lams, strict=True)]
 
 
-def _shares(system: System, influence: Influence, terms: list[Penalty]) -> Array:
+def _shares(system: System, probed: ProbeSolutions, terms: list[CheckedTerm]) -> Array:
     """Each term's degrees of freedom, tr((Q⁺ − N⁻¹) Qⱼ) = tr(A Q⁺ Qⱼ N⁻¹Aᴴ), where Q is the sum of the Qⱼ."""
     gamma, largest = stacked(terms)
     grams = [Multiple(term.gamma.gram(), ((term.lam or 0) / largest) ** 2) for term in terms]
     if is_small(system):
         matrices = [gram.to_dense() for gram in grams]
         inverse = scipy.linalg.pinvh(sum(matrices))
-        return np.array([influence.trace(system, influence.solutions @ (inverse @ part).T) for part in matrices])
+        return np.array([probed.trace(system, probed.solutions @ (inverse @ part).T) for part in matrices])
     # A slight shift makes Q invertible, and lets it have a preconditioner.
     penalty = System(gamma, None, None, 0.0, system.seed)
     shift = 1e-6 * penalty.balance
     sparse = penalty.preconditioners.named("transform", shift) is None and gamma.gram_matrix() is not None
-    iteration, dtype = Iteration(penalty, shift, "auto", "amg" if sparse else "auto"), influence.solutions.dtype
+    iteration, dtype = Iteration(penalty, shift, "auto", "amg" if sparse else "auto"), probed.solutions.dtype
     shares = []
     for gram in grams:
-        forces = (gram.forward(x.astype(np.promote_types(dtype, float))) / penalty.unit**2 for x in influence.solutions)
+        forces = (gram.forward(x.astype(np.promote_types(dtype, float))) / penalty.unit**2 for x in probed.solutions)
         shares.append(
-            influence.trace(system, np.array([iteration.invert(force, _SHARE_RTOL).x for force in forces], dtype))
+            probed.trace(system, np.array([iteration.invert(force, _SHARE_RTOL).x for force in forces], dtype))
         )
     return np.array(shares)
 
 
 def _restricted_likelihood(
-    problem: "Problem", terms: list[Penalty], parts: dict[int, Part], noise: float | None, dtype: np.dtype[Any]
+    problem: "Problem", terms: list[CheckedTerm], parts: dict[int, Part], noise: float | None, dtype: np.dtype[Any]
 ) -> tuple[Array, bool]:
     """The λs of greatest restricted likelihood, by Fellner and Schall's update, and whether they settled.
 
@@ -78,7 +79,7 @@ def _restricted_likelihood(
     balanced = np.array([first.magnitude * first.residual_unit / (term.gamma.magnitude() or 1) for term in terms])
     opened = np.array([term.lam is None for term in terms])
     lams = np.where(opened, balanced, [term.lam or 0 for term in terms])
-    influences, xs = {index: Influence(dtype) for index in parts}, dict.fromkeys(parts)
+    probed, xs = {index: ProbeSolutions(dtype) for index in parts}, dict.fromkeys(parts)
     for _ in range(_MOST_ROUNDS):
         current = _with_lams(terms, lams.tolist())
         gamma, largest = stacked(current)
@@ -88,11 +89,11 @@ def _restricted_likelihood(
             lam, data = system.inner_lam(largest, dtype), system.reduce(part.b, part.prior, dtype) / system.unit
             steps = Iteration(system, lam, "auto", "auto").steps(data, _SOLVE_RTOL, xs[index], trusted=True)
             xs[index] = x = last_step(steps, default_maxiter(system)).x.astype(dtype)
-            influences[index].update(system, lam)
+            probed[index].update(system, lam)
             misfit += (system.residual_norm(x, data) * system.residual_unit) ** 2
-            left += system.count - influences[index].trace(system)
+            left += system.count - probed[index].trace(system)
             sizes += [dot(x, term.gamma.gram().forward(x)) for term in terms]
-            shares += _shares(system, influences[index], current)
+            shares += _shares(system, probed[index], current)
         variance = misfit / max(left, _LEAST_FREEDOM) if noise is None else noise**2
         wanted = np.sqrt(variance * np.maximum(shares, _LEAST_FREEDOM) / np.maximum(sizes, 1e-300))
         previous, lams = lams, np.where(opened, wanted.clip(balanced / _WIDEST, balanced * _WIDEST), lams)
@@ -111,7 +112,7 @@ def _check_open_terms(problem: "Problem", request: Request, all_open: bool) -> N
 
 
 def solve_terms(
-    problem: "Problem", terms: list[Penalty], b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool
+    problem: "Problem", terms: list[CheckedTerm], b: Any, request: Request, prior: Any, x0: Any, *, one_lam: bool
 ) -> list[Outcome]:
     """`Problem.solve_each` for a list of squared terms.
 

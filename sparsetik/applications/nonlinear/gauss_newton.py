@@ -10,13 +10,15 @@ import numpy as np
 
 from ...backend.vectors import Array, safe_norm, working_dtype
 from ...operators.convert import as_operator
-from ...problem.inputs import Request, checked_request, default_rtol, floating_types
+from ...problem.inputs import floating_types
 from ...problem.monitor import Iterate, Monitor, ProgressBar
+from ...problem.outcome import Outcome, single_result
 from ...problem.penalties import bound_columns
 from ...problem.problem import Problem
-from ...problem.result import Outcome, Result, Status, worst
+from ...problem.request import Request, checked_request, default_rtol
+from ...problem.result import Result, Status, worst
 from ...rules.catalogue import RULES, Rule
-from ..single_column import as_result, finite_vector
+from ..single_column import finite_vector
 from .linearisation import Linearisation
 
 _MOST_STEPS = 200
@@ -173,4 +175,4 @@ def gauss_newton(
         monitor.limit = maxiter or _MOST_STEPS
         final, status, linear = _descend(current, centre, request, monitor)
     history, method = monitor.history(), f"Gauss–Newton and {linear}"
-    return as_result(Outcome(shaped(current.x), final, status, current.residual_norm(), history, method))
+    return single_result(Outcome(shaped(current.x), final, status, current.residual_norm(), history, method))

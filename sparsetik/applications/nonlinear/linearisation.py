@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...backend.vectors import Array, safe_norm, working_dtype
-from ...operators.base import check_finite
-from ...problem.inputs import Request, numeric
+from ...checks import check_finite, numeric
+from ...problem.outcome import Outcome
 from ...problem.problem import Problem
-from ...problem.result import Outcome
+from ...problem.request import Request
 
 _SUFFICIENT = 0.2  # The share of the predicted decrease that a step must achieve.
 _MOST_BEND = 0.5  # The size of a second-order correction that is still trusted, relative to its step.

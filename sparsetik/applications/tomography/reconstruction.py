@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from ...backend.vectors import Array, working_dtype
-from ...operators.base import Operator, check_choice, check_finite
+from ...checks import check_choice, check_finite, numeric
+from ...operators.base import Operator
 from ...operators.beams import Beam
 from ...operators.split.shares import even_edges
 from ...problem import inputs
 from ...problem.fingerprints import checksum
-from ...problem.inputs import Request
-from ...problem.problem import Problem, summarise
+from ...problem.outcome import Outcome, single_result
+from ...problem.problem import Problem
 from ...problem.ranks import Ranks
-from ...problem.result import Outcome, Result, Status, worst
+from ...problem.request import Request, checked_request
+from ...problem.result import Result, Status, worst
 from ...rules.catalogue import RULES, Rule
 from . import memory
 from .backprojection.fbp import fbp
@@ -106,7 +108,7 @@ def reconstruct(
 
 def _as_result(outcome: Outcome) -> Result:
     """What the user gets, with a warning if the solve fell short."""
-    return summarise([outcome], outcome.x, outcome.lam, outcome.residual_norm, outcome.history)
+    return single_result(outcome)
 
 
 class Reconstruction:
@@ -120,7 +122,7 @@ class Reconstruction:
         self._has_gradient = all(self._for_problem.get(name) is None for name in _PENALTY_KEYWORDS)
         if keywords.get("rtol") is None:
             keywords["rtol"] = _DEFAULT_RTOL
-        self._request = inputs.checked_request(lam, dtype, beam.shape[1], **keywords)
+        self._request = checked_request(lam, dtype, beam.shape[1], **keywords)
 
     @property
     def _tries_few_rows(self) -> bool:
@@ -220,7 +222,7 @@ def _checked_scan(beam: Beam, sinogram: Array, masked: Any, weights: Any) -> Sca
 def _on_grid(name: str, values: Any, beam: Beam, dtype: np.dtype) -> Array | None:
     if values is None:
         return None
-    array = inputs.numeric(name, values)
+    array = numeric(name, values)
     if array.shape not in ((), beam.domain_shape, beam.shape[1:]):
         raise ValueError(f"{name} has shape {array.shape}, but the beam's grid is {beam.domain_shape}")
     if array.dtype.kind == "c":

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array, working_dtype
-from ...operators.base import check_finite
+from ...checks import check_finite
 from ...operators.beams import Beam
 
 # The median absolute value of a standard normal variable.

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...backend.vectors import Array, norm, safe_norm
+from ...checks import check_choice, checked_number
 from ...krylov.convergence import Step
-from ...operators.base import Operator, check_choice
+from ...operators.base import Operator
 from ...problem import costs
 from ...problem.column import Column, Solution
-from ...problem.inputs import Request, checked_number, checked_request
 from ...problem.monitor import Iterate
 from ...problem.problem import Problem
+from ...problem.request import Request, checked_request
 from ...problem.result import Result, Status, worst
 from ...problem.system import System
 from ...rules.catalogue import Rule
@@ -49,7 +50,7 @@ def _solve(
     if not data.any() or bound == 0:
         points = iter([(Point(np.zeros(spread.size, data.dtype), (lam or 0) ** 2, 0.0, spread, 0.0), 0.0)])
     elif direct:
-        A, gamma = system.dense
+        A, gamma = system.dense.matrices
         problem = SmallProblem(
             np.column_stack([A, data]), np.eye(spread.size) if gamma is None else gamma, np.diag(spread)
         )

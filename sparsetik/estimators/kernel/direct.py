@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ...backend.vectors import Array
+from ...checks import warn
 from ...krylov.cg import IndefiniteError
-from ...operators.warn import warn
 from ...problem.result import ConvergenceWarning, Status
 from ...rules.leave_one_out import Smoother
 from ..alphas import alphas_and_statuses, exact_choices

@@ -10,9 +10,8 @@ import scipy.sparse
 from scipy.spatial.distance import cdist
 
 from ...backend.vectors import Array
-from ...operators.base import check_choice, check_finite
+from ...checks import check_choice, check_finite, checked_number
 from ...operators.stationary import matern_correlation
-from ...problem.inputs import checked_number
 from ..samples import Samples
 
 _PARAMETERS = {

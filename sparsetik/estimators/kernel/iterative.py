@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...backend.vectors import Array
-from ...operators.warn import warn
+from ...checks import warn
 from ...problem.result import ConvergenceWarning, Status, worst
 from ...rules.choice import Choice, Verdict
 from ...spectral.probes import Probes

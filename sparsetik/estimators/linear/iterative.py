@@ -12,9 +12,10 @@ from ...operators.base import Alternation, InPlaceOperator, Operator
 from ...operators.dense import DenseMatrix
 from ...operators.sparse import SparseMatrix
 from ...preconditioners.selection import UNEVEN
-from ...problem.inputs import checked_request
+from ...problem.outcome import Outcome
 from ...problem.problem import Problem
-from ...problem.result import Outcome, Result
+from ...problem.request import checked_request
+from ...problem.result import Result
 from ..alphas import regression_rule
 from ..samples import Samples
 from .design import Design

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array
-from ..base import check_finite
-from ..warn import warn
+from ...checks import check_finite, warn
 
 # Narrower gaps are uneven sampling, which the neighbouring views fill.
 _LEAST_HOLE = np.radians(15)

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from ...backend.vectors import Array, dot
-from ..base import InPlaceOperator, Operator, Shape, checked_shape
+from ...checks import checked_shape
+from ..base import InPlaceOperator, Operator, Shape
 from ..transforms import Transform
 from .angles import AngularCoverage, TrustedRadians
 from .checks import checked_length, checked_real

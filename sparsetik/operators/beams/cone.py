@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend.vectors import Array
-from ..base import Operator, Shape, checked_shape
+from ...checks import checked_shape
+from ..base import Operator, Shape
 from ..transforms import Transform
 from .checks import checked_length, checked_pair, checked_real
 from .fan import FanBeam

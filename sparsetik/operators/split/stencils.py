@@ -11,7 +11,7 @@ from ...backend.mpi import Team
 from ...backend.vectors import Array, dot
 from ..base import Operator, Shape
 from ..differences import Difference, StencilOperator
-from ..stencil import Band, Diagonal, Stencil, Term
+from ..stencil import AxisMap, Band, Diagonal, Stencil
 from ..transforms import Transform
 from .base import SplitOperator
 from .shares import Halo, own_slice
@@ -33,7 +33,9 @@ def _block(band: Band, rows: range, columns: range) -> tuple[Band, list[tuple[in
 class _Product:
     """The serial kernel on this rank's planes, and then the few entries that cross a cut."""
 
-    def __init__(self, team: Team, shape: Shape, terms: Sequence[Term], sources: list[int], targets: list[int]) -> None:
+    def __init__(
+        self, team: Team, shape: Shape, terms: Sequence[AxisMap], sources: list[int], targets: list[int]
+    ) -> None:
         columns, rows = (range(*edges[team.rank : team.rank + 2]) for edges in (sources, targets))
         self._plane = math.prod(shape[1:])
         self._inputs = self._outputs = slice(0)
@@ -46,7 +48,7 @@ class _Product:
                 crossing = [(row, column, factor * value) for row, column, value in outside]
                 self._inputs = slice(source, source + len(columns) * self._plane)
                 self._outputs = slice(target, target + len(rows) * self._plane)
-            local.append(Term(axis, band, factor, source, target))
+            local.append(AxisMap(axis, band, factor, source, target))
         self._stencil = Stencil((len(columns), *shape[1:]), local)
         at, across, values = zip(*crossing, strict=True) if crossing else ((), (), ())
         (self._rows, row), (wanted, column) = (

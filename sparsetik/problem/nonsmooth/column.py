@@ -11,12 +11,14 @@ from ...backend.vectors import Array, dot
 from ...krylov.convergence import Step
 from ...operators.composed import Identity
 from ..column import Column
-from ..group import Group, Part
-from ..inputs import Request
+from ..group import Group
 from ..iteration import Iteration, default_maxiter, last_step
-from ..monitor import Keeping, Monitor, ProgressBar
-from ..penalties import Penalty, power_of
-from ..result import Outcome, Status
+from ..monitor import Checkpointing, Monitor, ProgressBar
+from ..outcome import Outcome
+from ..parts import Part
+from ..penalties import CheckedTerm, power_of
+from ..request import Request
+from ..result import Status
 from ..squared_terms import stacked
 from ..system import System
 from .methods.selection import Minimiser
@@ -33,7 +35,7 @@ _FAINT_RIDGE, _START_RTOL, _START_STEPS = 1e-3, 1e-3, 50
 
 
 def _proximal_terms(
-    terms: Sequence[Penalty], units: Units, system: System, real: bool
+    terms: Sequence[CheckedTerm], units: Units, system: System, real: bool
 ) -> tuple[dict[int, ProximalTerm], Box | None]:
     """Each nonsmooth term by its index, and the box if one is needed. A term whose λ is 0 is left out."""
     nonsmooth = {index: term for index, term in enumerate(terms) if term.kind != "l2"}
@@ -55,7 +57,13 @@ class ColumnSolver:
     """
 
     def __init__(
-        self, system: System, part: Part, terms: list[Penalty], dtype: np.dtype[Any], request: Request, bar: ProgressBar
+        self,
+        system: System,
+        part: Part,
+        terms: list[CheckedTerm],
+        dtype: np.dtype[Any],
+        request: Request,
+        bar: ProgressBar,
     ) -> None:
         group = Group([system], [part], dtype, replace(request, callback=None, checkpointer=None), bar, centre=False)
         self.x_unit, self.residual_unit = group.x_unit, group.residual_unit
@@ -102,7 +110,7 @@ class ColumnSolver:
     def finish(self, lams: Sequence[float]) -> Outcome:
         """The final solve. The caller fills in the outcome's λ."""
         request = self._request
-        keeping = request.checkpointer and Keeping(request.checkpointer, self._index, self._units.outward)
+        keeping = request.checkpointer and Checkpointing(request.checkpointer, self._index, self._units.outward)
         column = self._column(request.callback, keeping, request.maxiter)
         status = self._solve(lams, request.rtol, column)
         x, multipliers, name = self.x, list(self._minimiser.method.multipliers()), self._minimiser.method.name
@@ -114,7 +122,7 @@ class ColumnSolver:
     def _present(self, x: Array) -> Array:
         return self._request.present(self._units.outward(x))
 
-    def _column(self, callback: Any = None, keeping: Keeping | None = None, maxiter: int | None = None) -> Column:
+    def _column(self, callback: Any = None, keeping: Checkpointing | None = None, maxiter: int | None = None) -> Column:
         monitor = Monitor(callback, self._bar, self._present, 1.0, self.residual_unit, keeping)
         monitor.limit = maxiter or default_maxiter(self.objective.system)
         return Column(self.objective.system, self.objective.data, None, monitor)

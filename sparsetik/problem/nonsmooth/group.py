@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...backend.vectors import Array
-from ..group import Part
-from ..inputs import Request
 from ..monitor import ProgressBar
-from ..penalties import Penalty
-from ..result import Outcome
-from ..search import TraceSample
+from ..outcome import Outcome
+from ..parts import Part
+from ..penalties import CheckedTerm
+from ..request import Request
+from ..search.traces import TraceSample
 from ..system import System
 from .column import ColumnSolver
 
@@ -24,7 +24,7 @@ class ColumnGroup:
 
     systems: list[System]
     parts: list[Part]
-    terms: list[Penalty]
+    terms: list[CheckedTerm]
     dtype: np.dtype[Any]
     request: Request
     bar: ProgressBar

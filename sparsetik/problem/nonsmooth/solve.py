@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from ...rules.catalogue import Rule
-from ..group import Part, solve_quadratic
-from ..inputs import Request
+from ..group import solve_quadratic
 from ..monitor import ProgressBar
-from ..penalties import Penalty
-from ..result import Outcome, Status, worst
-from ..search import TraceSample
+from ..outcome import Outcome
+from ..parts import Part
+from ..penalties import CheckedTerm
+from ..request import Request
+from ..result import Status, worst
+from ..search.traces import TraceSample
 from ..system import System
 from .group import ColumnGroup
 from .rules.default import default_lams
 from .rules.path import check_rule, search_path
 
 
-def _check(terms: list[Penalty], bounded: bool, dtype: np.dtype[Any], request: Request) -> None:
+def _check(terms: list[CheckedTerm], bounded: bool, dtype: np.dtype[Any], request: Request) -> None:
     if bounded and dtype.kind == "c":
         raise TypeError("bounds need a real x, but complex inputs make it complex")
     if request.method not in ("auto", "direct"):
@@ -50,7 +52,7 @@ def _choose(group: ColumnGroup) -> tuple[list[float], Status, float | None]:
 def solve_nonsmooth(
     systems: list[System],
     parts: list[Part],
-    terms: list[Penalty],
+    terms: list[CheckedTerm],
     dtype: np.dtype[Any],
     request: Request,
     bar: ProgressBar,

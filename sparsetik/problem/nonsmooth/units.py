@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...backend.vectors import Array, combine
-from ..group import Part
+from ..parts import Part
 from .sweeps import Values
 
 

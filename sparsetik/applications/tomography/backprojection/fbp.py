@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ....backend.threads import run_ranges
 from ....backend.vectors import Array, working_dtype
-from ....operators.base import check_choice
+from ....checks import check_choice
 from ....operators.beams import Beam, ConeBeam
 from ....operators.beams.kernels.copying import copy_planes
 from ....operators.beams.kernels.single_slice import for_each_slice, padded_lines

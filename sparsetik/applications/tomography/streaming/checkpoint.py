@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ....backend.vectors import Array
-from ....problem.inputs import Checkpoint
 from ....problem.ranks import Ranks
+from ....problem.request import Checkpoint
 from ....problem.result import Status
 from ....storage.archive import read_archive, write_archive
 from ....storage.atomic import check_writable

@@ -9,8 +9,8 @@ import numpy as np
 from ....backend.vectors import Array
 from ....operators.beams import Beam, ConeBeam
 from ....problem.fingerprints import checksum
-from ....problem.inputs import checked_checkpoint
 from ....problem.ranks import Ranks
+from ....problem.request import checked_checkpoint
 from ....problem.result import Result
 from ..backprojection.fbp import fbp
 from ..lambda_choice import TRIAL_RTOL, column_norm, typical_rows

@@ -9,9 +9,9 @@ from ....backend.vectors import Array
 from ....operators.base import Shape
 from ....operators.beams import Beam, ConeBeam
 from ....operators.differences import Gradient
-from ....problem import inputs
+from ....problem.outcome import Outcome
 from ....problem.problem import Problem
-from ....problem.result import Outcome
+from ....problem.request import checked_request
 from ..scan import Scan, spread_views
 
 # About how many columns a coarse scan has, and its most views.
@@ -135,6 +135,6 @@ class CoarseGrid(NamedTuple):
 
 def coarse_solve(beam: Beam, sinogram: Array, lam: float, prior: Array | None, steps: int) -> Outcome:
     """A solve that is drawn towards `prior` or, without one, towards a smooth image."""
-    request = inputs.checked_request(lam, sinogram.dtype, beam.shape[1], rtol=1e-3, maxiter=steps, progress=False)
+    request = checked_request(lam, sinogram.dtype, beam.shape[1], rtol=1e-3, maxiter=steps, progress=False)
     problem = Problem(beam, gamma=Gradient(beam.domain_shape) if prior is None else None)
     return problem.solve_each(sinogram, request, prior, None)[0]

@@ -41,7 +41,7 @@ class Newton(Method):
 
     def __init__(self, objective: Objective, x: Array, multipliers: Iterable[Array] = ()) -> None:
         super().__init__(objective)
-        self._matrix, self._data = objective.A.to_dense(), objective.system.whole_and_white(objective.data)
+        self._matrix, self._data = objective.A.to_dense(), objective.system.dense.data_for(objective.data)
         self._normal = self._matrix.T @ self._matrix
         self._gammas = [term.matrix() for term in objective.terms]
         self._x = x.astype(float)
@@ -83,6 +83,7 @@ class Newton(Method):
             error = max([norm(self._x - before), *map(norm, gaps)]) / self._size(diagonal)
             if error <= max(0.1 * rtol, 1e-14):
                 break
+            # An easy subproblem shows that ρ can rise faster.
             relative_rho = min((8 if count <= 5 else 3) * relative_rho, _MOST_RHO)
         yield checked_step(self.x, value, error, True)
 
@@ -106,12 +107,11 @@ class Newton(Method):
             return objective.ridge_gradient(x, gradient) + dot(residual, residual), gradient + residual @ self._matrix
 
         for _ in range(_MOST_INNER):
-            points, (_, smooth_gradient) = shifted(), smooth_part(self._x)
+            points, smooth_gradient = shifted(), smooth_part(self._x)[1]
             gradient, matrix = smooth_gradient.copy(), hessian.copy()
-            for (term, gamma), point, rho, term_gradient in zip(
-                self._pairs(), points, rhos, gradients(points), strict=True
-            ):
-                gradient += gamma.T @ term_gradient
+            for gamma, envelope in zip(self._gammas, gradients(points), strict=True):
+                gradient += gamma.T @ envelope
+            for (term, gamma), point, rho in zip(self._pairs(), points, rhos, strict=True):
                 added = (gamma.T @ ((term.curvature(point, 1 / rho) * rho) @ gamma)).tocoo()
                 matrix[added.row, added.col] += added.data
             damping = 1e-4 * min(norm(gradient) / (objective.first_gradient or 1), 1.0)

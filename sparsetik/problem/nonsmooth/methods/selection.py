@@ -11,7 +11,7 @@ from ....backend.vectors import Array
 from ....krylov.convergence import Step
 from ....operators.transforms import Transform
 from ... import costs
-from ...inputs import Request
+from ...request import Request
 from ..objective import Objective
 from ..proximal import ProximalTerm
 from .admm_cg import ConjugateGradientADMM

@@ -13,7 +13,7 @@ import numpy as np
 from ....backend.vectors import Array, combine
 from ....rules.catalogue import RULES, Rule
 from ....rules.choice import Verdict
-from ...penalties import Penalty, power_of
+from ...penalties import CheckedTerm, power_of
 from ...result import Status
 from ..column import ColumnSolver
 from ..group import ColumnGroup
@@ -26,7 +26,7 @@ _PROBE_ENTRIES, _MOST_PROBES = 4000, 8  # Enough probes are used to hold this ma
 _RTOL = 1e-4
 
 
-def check_rule(rule: Rule, terms: list[Penalty]) -> None:
+def check_rule(rule: Rule, terms: list[CheckedTerm]) -> None:
     """Refuse a rule that has no meaning here."""
     if not rule.takes_estimates and rule not in [RULES[name] for name in _RULES]:
         raise ValueError(
@@ -44,7 +44,7 @@ def _solved(group: ColumnGroup, lams: list[float], rtol: float) -> list[ColumnSo
 
 
 class _Path:
-    """What those rules ask of a `Spectrum`, interpolated between solves. Its λ is a factor on the open ones."""
+    """What the rules ask of a `Spectrum`, interpolated between solves. Its λ is a factor on the open ones."""
 
     steps = None
 

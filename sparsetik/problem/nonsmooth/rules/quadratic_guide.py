@@ -14,8 +14,9 @@ from ....backend.vectors import dot, norm
 from ....operators.composed import Identity
 from ....rules.catalogue import Rule
 from ...group import solve_quadratic
-from ...penalties import Penalty, power_of
-from ...result import Outcome, Status, worst
+from ...outcome import Outcome
+from ...penalties import CheckedTerm, power_of
+from ...result import Status, worst
 from ...system import System
 from ..group import ColumnGroup
 from .estimate import Estimate
@@ -33,7 +34,7 @@ def allows_for_inexact_operator(rule: Rule) -> bool:
     return "caution" in getattr(rule.criterion, "keywords", {})
 
 
-def _guide_systems(group: ColumnGroup, term: Penalty) -> list[System]:
+def _guide_systems(group: ColumnGroup, term: CheckedTerm) -> list[System]:
     """The group's systems with a term's Γ. A blur gets one weight for all pixels, so that an FFT gives its spectrum."""
     olds = group.systems
     level = all(old.roots is not None and old.count == old.roots.size and old.unweighted.embedding() for old in olds)
@@ -70,12 +71,12 @@ def _gain_on_regions(system: System, dtype: np.dtype[Any]) -> float:
     return system.residual_unit * max(gain, system.magnitude)
 
 
-def _axes(term: Penalty) -> int:
+def _axes(term: CheckedTerm) -> int:
     whole: Any = getattr(term.gamma, "whole", term.gamma)
     return sum(size > 1 for size in whole.domain_shape)
 
 
-def _noise_in_denoising(group: ColumnGroup, term: Penalty) -> float | None:
+def _noise_in_denoising(group: ColumnGroup, term: CheckedTerm) -> float | None:
     """The noise level where A only scales x. A spectrum cannot tell it from edges, but edges are few."""
     A = group.systems[0].A
     if term.kind != "tv" or group.dtype.kind == "c" or group.systems[0].ranks.team or A.shape[0] != A.shape[1]:
@@ -89,7 +90,7 @@ def _noise_in_denoising(group: ColumnGroup, term: Penalty) -> float | None:
     return float(np.median(laplacians)) / (_MEDIAN_OF_NOISE * stencil_norm) or None
 
 
-def from_quadratic_fit(group: ColumnGroup, term: Penalty, rule: Rule, noise: float | None) -> Estimate:
+def from_quadratic_fit(group: ColumnGroup, term: CheckedTerm, rule: Rule, noise: float | None) -> Estimate:
     """The estimate for one term, as if it were alone."""
     systems, noise = _guide_systems(group, term), noise or _noise_in_denoising(group, term)
     outcomes, first = _guide(group, systems, rule, noise), systems[0]

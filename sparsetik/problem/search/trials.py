@@ -6,19 +6,20 @@ from itertools import islice
 
 import numpy as np
 
-from ..backend.vectors import Array
-from ..krylov.convergence import Step
-from ..rules.catalogue import Rule
-from ..rules.choice import Choice, Verdict
-from ..spectral.quadrature import condition_number
-from ..spectral.spectrum import Measure, Spectrum
-from ..spectral.subspace import SolutionSubspace
-from .column import Column, Solution
-from .inputs import Request
-from .iteration import Iteration, default_maxiter, last_step
-from .monitor import Monitor
-from .search import Search, TraceSample
-from .system import System
+from ...backend.vectors import Array
+from ...krylov.convergence import Step
+from ...rules.catalogue import Rule
+from ...rules.choice import Choice, Verdict
+from ...spectral.quadrature import condition_number
+from ...spectral.spectrum import Measure, Spectrum
+from ...spectral.subspace import SolutionSubspace
+from ..column import Column, Solution
+from ..iteration import Iteration, default_maxiter, last_step
+from ..monitor import Monitor
+from ..request import Request
+from ..system import System
+from .base import Search
+from .traces import TraceSample
 
 _RATIO = 3.0  # Between neighbouring trial values.
 _HIGHEST = 24  # A power of that ratio, counted from the balanced λ.
@@ -37,7 +38,7 @@ class _Trials:
     done: set[float] = field(default_factory=set)
 
 
-class LatticeSearch(Search[_Trials]):
+class TrialSearch(Search[_Trials]):
     """Each trial starts from the projected solution, so all but the first few are short."""
 
     coarse = True
@@ -70,7 +71,7 @@ class LatticeSearch(Search[_Trials]):
             or system.preconditioners.named("transform", self._trial(self._plan[0]))
         ):
             return 0
-        for shift in range(0, _HIGHEST - 6, 3) if system.preconditioners.penalty is not None else ():
+        for shift in range(0, _HIGHEST - 6, 3) if system.preconditioners.penalty_matrix is not None else ():
             steps = Iteration(system, self._trial(shift), "cgls", "auto", explores=True).steps(column.data, 1e-2)
             if last_step(steps, _SCOUTING_STEPS).final:
                 return shift
@@ -129,27 +130,36 @@ class LatticeSearch(Search[_Trials]):
             self.condition = condition_number(self.system.A, self.system.probes(self.dtype)[0])
             self._condition_known = True
             return None
-        position, lowest = math.log(choice.lam / self.system.balance, _RATIO), math.ceil(min(self._plan))
+        position = math.log(choice.lam / self.system.balance, _RATIO)
         # Trials must lie on both sides of the choice.
         around = range(max(math.floor(position - 0.5), self._lowest), min(math.ceil(position + 0.5), _HIGHEST) + 1)
-        missing = [power for power in around if power not in self._plan]
-        if missing and missing[0] < lowest:
-            if self._is_explored(spectrum, lowest):
-                return choice
-            if self._longest > max(_PATIENCE, (self.request.maxiter or 0) // 10):
-                found = position >= lowest
-                return choice if found else choice._replace(lam=self._trial(lowest), verdict=Verdict.UNRESOLVED)
-            self._plan.append(lowest - 1)  # Downwards a step at a time, because each costs more than the last.
-        elif missing and not (choice.verdict is Verdict.NO_SIGNAL and max(self._plan) >= 12):
-            self._plan.append(min(missing[0], math.floor(max(self._plan)) + 3))
-        elif choice.verdict is not Verdict.FOUND:
+        missing = next((power for power in around if power not in self._plan), None)
+        if missing is not None and missing < math.ceil(min(self._plan)):
+            return self._descend(choice, spectrum, position)
+        if missing is not None and not (choice.verdict is Verdict.NO_SIGNAL and max(self._plan) >= _HIGHEST / 2):
+            self._plan.append(min(missing, math.floor(max(self._plan)) + 3))
+            return None
+        return self._sharpen(choice, position) if choice.verdict is Verdict.FOUND else choice
+
+    def _descend(self, choice: Choice, spectrum: Spectrum, position: float) -> Choice | None:
+        """Plan one lower trial, unless it could add nothing or would take too long. Each costs more than the last."""
+        lowest = math.ceil(min(self._plan))
+        if self._is_explored(spectrum, lowest):
             return choice
-        elif position < self._lowest + 1:
+        if self._longest > max(_PATIENCE, (self.request.maxiter or 0) // 10):
+            return (
+                choice if position >= lowest else choice._replace(lam=self._trial(lowest), verdict=Verdict.UNRESOLVED)
+            )
+        self._plan.append(lowest - 1)
+        return None
+
+    def _sharpen(self, choice: Choice, position: float) -> Choice | None:
+        """Plan a trial at the choice itself, if the rule's minimum is so shallow that the projection must be exact."""
+        if position < self._lowest + 1:
             return choice._replace(verdict=Verdict.NO_NOISE)
-        elif self.rule.takes_estimates or min(abs(position - power) for power in self._plan) < 0.1:
+        if self.rule.takes_estimates or min(abs(position - power) for power in self._plan) < 0.1:
             return choice
-        else:
-            self._plan.append(position)  # A shallow minimum needs the projection exact where it lies.
+        self._plan.append(position)
         return None
 
     def _is_explored(self, spectrum: Spectrum, lowest: int) -> bool:

@@ -19,7 +19,7 @@ def is_small(system: System) -> bool:
     return not general and unknowns <= _DENSE_UNKNOWNS and rows * max(rows, unknowns) <= _DENSE_ENTRIES
 
 
-class Influence:
+class ProbeSolutions:
     """Rows Z and X = N⁻¹AᴴZ, so that the sum of zᴴ B x over them is tr(B N⁻¹Aᴴ): exactly on a small problem.
 
     Each `update` starts from the last one's solutions, because the weights change little between them.
@@ -31,7 +31,7 @@ class Influence:
 
     def update(self, system: System, lam: float) -> None:
         if is_small(system):
-            A, gamma = system.dense
+            A, gamma = system.dense.matrices
             penalty = np.eye(A.shape[1]) if gamma is None else gamma.conj().T @ gamma
             self.probes = np.eye(len(A))
             self.solutions = (scipy.linalg.pinvh(A.conj().T @ A + lam**2 * penalty) @ A.conj().T).T
@@ -46,7 +46,7 @@ class Influence:
     def fitted(self, system: System, xs: Array | None = None) -> Array:
         """A times each row of `xs`, by default the solutions."""
         xs = self.solutions if xs is None else xs
-        return xs @ system.dense[0].T if is_small(system) else np.array([system.A.forward(x) for x in xs])
+        return xs @ system.dense.matrices[0].T if is_small(system) else np.array([system.A.forward(x) for x in xs])
 
     def trace(self, system: System, xs: Array | None = None) -> float:
         """The sum of zᴴ A x."""

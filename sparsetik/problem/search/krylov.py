@@ -7,19 +7,20 @@ from itertools import islice
 
 import numpy as np
 
-from ..backend.vectors import Array
-from ..krylov.convergence import Step
-from ..krylov.golub_kahan import Bidiagonalisation
-from ..krylov.lsqr import lsqr, rotations
-from ..rules.choice import Choice, Verdict, log_grid
-from ..spectral import quadrature
-from ..spectral.spectrum import Measure, Spectrum
-from .column import Column, Solution
-from .inputs import Request
-from .iteration import bidiagonalise, gauge_for, last_step
-from .monitor import Monitor
-from .search import Search, TraceSample
-from .system import System
+from ...backend.vectors import Array
+from ...krylov.convergence import Step
+from ...krylov.golub_kahan import Bidiagonalisation
+from ...krylov.lsqr import lsqr, rotations
+from ...rules.choice import Choice, Verdict, log_grid
+from ...spectral import quadrature
+from ...spectral.spectrum import Measure, Spectrum
+from ..column import Column, Solution
+from ..iteration import bidiagonalise, gauge_for, last_step
+from ..monitor import Monitor
+from ..request import Request
+from ..system import System
+from .base import Search
+from .traces import TraceSample
 
 _FIRST_STEPS = 12
 _PATIENCE = 1000  # Steps after which a search that has met no noise gives up, unless maxiter allows more.

@@ -1,0 +1,1 @@
+"""Choosing λ without a factorisation."""
