@@ -136,7 +136,9 @@ def _check_output(arguments: Namespace) -> None:
     from .scans.write_volume import WRITABLE, record_beside
 
     sources = [arguments.scan, arguments.flat, arguments.dark, arguments.degrees, arguments.radians]
-    paths.check_output(arguments.output, WRITABLE + (".png",) * (arguments.preview is not None), sources)
+    if paths.suffix(arguments.output) == ".png" and arguments.preview is None:
+        raise ValueError("a .png holds only one slice; add --preview, or write .tif, .h5 or .npy")
+    paths.check_output(arguments.output, (*WRITABLE, ".png"), sources)
     if paths.suffix(arguments.output) == ".npy":
         paths.check_output(record_beside(arguments.output), [".json"], sources)
 

@@ -261,6 +261,7 @@ def missing_source():
         (lambda: data_exchange() + " --center 400", "no ray meets the grid"),
         (lambda: data_exchange() + " --memory 20M", r"needs \d+ MB, but --memory allows only 20 MB"),
         (lambda: data_exchange() + " --size 900000", r"needs [\d.]+ TB"),
+        (lambda: data_exchange() + " --size 0", "--size must be at least 1"),
         (lambda: data_exchange() + " --lam -1", "nonnegative"),
         (lambda: data_exchange() + " --fbp --nonnegative", "--nonnegative or --lower has no use"),
         (lambda: data_exchange() + " --fbp --checkpoint job", "--checkpoint has no use"),
@@ -275,6 +276,10 @@ def test_bad_input_is_named_and_the_old_output_kept(make, message, run):
     assert re.search(message, run(f"ct {make()} -o out.tif", 1).err)
     assert Path("out.tif").read_text() == "old"
     assert not list(Path().glob(".*"))
+
+
+def test_a_picture_needs_a_preview(run):
+    assert "add --preview" in run(f"ct {data_exchange()} -o out.png", 1).err
 
 
 def test_the_scan_is_never_overwritten(run):

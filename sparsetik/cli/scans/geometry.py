@@ -28,6 +28,8 @@ class Geometry:
     """
 
     def __init__(self, recording: Recording, arguments: Namespace) -> None:
+        if arguments.size is not None and arguments.size < 1:
+            raise ValueError(f"--size must be at least 1, not {arguments.size}")
         self._radians, self._size = _angles(recording, arguments), arguments.size
         rows, self._columns = recording.projections.frame
         self._center_row = (rows - 1) / 2 if arguments.center_row is None else arguments.center_row
