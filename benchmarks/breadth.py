@@ -287,6 +287,7 @@ class Breadth:
 
     def setup(self, case, size):
         self.call = CASES[case](SCALES[size])
+        self.call()  # Start-up has a table of its own.
 
     def time_call(self, case, size):
         self.call()

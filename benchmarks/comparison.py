@@ -42,11 +42,16 @@ class Comparison(ABC):
     def error(self, answer):
         return None if self.exact is None else relative_error(answer, self.exact)
 
-    def setup(self, case, who):
+    def call_for(self, case, who):
         self.prepare(*self.cases[case])
         if who == "peer":
             self.prepare_peer()
-        self.call = self.peer if who == "peer" else self.ours
+        return self.peer if who == "peer" else self.ours
+
+    def setup(self, case, who):
+        self.call = self.call_for(case, who)
+        if who != "peer":
+            self.call()  # Start-up has a table of its own.
 
     def time_call(self, case, who):
         self.call()

@@ -31,9 +31,8 @@ def comparison_rows(suite, cases, seconds):
     yield "Case", "Ours, ms", "Peer, ms", "Ratio", "Our error", "Peer's error", "Our MB", "Peer's MB"
     for case in cases:
         sides = suite(), suite()
-        for side, who in zip(sides, suite.params[1], strict=True):
-            side.setup(case, who)
-        ours, peers = readings = measure([side.call for side in sides], seconds)
+        calls = [side.call_for(case, who) for side, who in zip(sides, suite.params[1], strict=True)]
+        ours, peers = readings = measure(calls, seconds)
         errors = [side.error(reading.answer) for side, reading in zip(sides, readings, strict=True)]
         sides[1].teardown(case, "peer")
         ratio = peers.seconds / ours.seconds
