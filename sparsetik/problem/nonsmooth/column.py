@@ -110,8 +110,8 @@ class ColumnSolver:
     def finish(self, lams: Sequence[float]) -> Outcome:
         """The final solve. The caller fills in the outcome's λ."""
         request = self._request
-        keeping = request.checkpointer and Checkpointing(request.checkpointer, self._index, self._units.outward)
-        column = self._column(request.callback, keeping, request.maxiter)
+        checkpointing = request.checkpointer and Checkpointing(request.checkpointer, self._index, self._units.outward)
+        column = self._column(request.callback, checkpointing, request.maxiter)
         status = self._solve(lams, request.rtol, column)
         x, multipliers, name = self.x, list(self._minimiser.method.multipliers()), self._minimiser.method.name
         del self._minimiser  # Its vectors make room for those of the check.
@@ -122,8 +122,10 @@ class ColumnSolver:
     def _present(self, x: Array) -> Array:
         return self._request.present(self._units.outward(x))
 
-    def _column(self, callback: Any = None, keeping: Checkpointing | None = None, maxiter: int | None = None) -> Column:
-        monitor = Monitor(callback, self._bar, self._present, 1.0, self.residual_unit, keeping)
+    def _column(
+        self, callback: Any = None, checkpointing: Checkpointing | None = None, maxiter: int | None = None
+    ) -> Column:
+        monitor = Monitor(callback, self._bar, self._present, 1.0, self.residual_unit, checkpointing)
         monitor.limit = maxiter or default_maxiter(self.objective.system)
         return Column(self.objective.system, self.objective.data, None, monitor)
 
