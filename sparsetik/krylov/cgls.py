@@ -56,7 +56,7 @@ def cgls(
         with deferring:
             curvature = operator.apply(direction, image) + weigh(direction)
         # The true slope, not the gradient's square, keeps each step a descent once rounding has set in.
-        length = slope / float(curvature)
+        length = slope / float(curvature) if float(curvature) > 0 else 0.0
         with deferring:
             x_square = combine(x, direction, length, 1.0)
             combine(residual, image, -length, 1.0)
@@ -70,11 +70,15 @@ def cgls(
     log.track("x", x)
     log.track("residual", residual)
     objective, square, slope = log.replay_or_run(begin)
+    step = Step(x, objective, 1.0 if square else 0.0, True)
     if square == 0:
-        yield Step(x, objective, 0.0, True)
+        yield step
     while square:
         previous = square
         objective, square, slope, curvature, x_square, direction_square = log.replay_or_run(take_step, square, slope)
+        if curvature <= 0:  # The direction is in Γ's null space, and the rounding of λ² Q swamps A there.
+            yield step._replace(final=True)
+            return
         pivot = math.sqrt(curvature / previous)
         step = gauge.judge(
             x,

@@ -71,7 +71,7 @@ class Gauge:
     @property
     def decays_fast(self) -> bool:
         """Whether the pivots swing widely, as they do when the singular values lie far apart."""
-        return min(self._factor[::2]) < 0.05 * self._greatest
+        return min(self._factor[::2], default=math.inf) < 0.05 * self._greatest
 
     def _least_singular_value(self) -> float:
         # This form of the bidiagonal gives small singular values to full relative accuracy.

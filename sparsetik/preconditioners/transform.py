@@ -46,6 +46,13 @@ class TransformPreconditioner:
         self.unseen = min((share for share in shares if share > 0), default=math.inf)
         self._cast: dict[np.dtype, list[Array]] = {}
 
+    def allow_for_edges(self, embedding: Embedding, penalty: Array) -> None:
+        """A lopsided PSF moves what lies along an edge out of the frame, and leaves only the penalty to hold it."""
+        response, held = embedding.response, float(penalty.mean())
+        peak = float(np.abs(response).max())
+        if np.abs(response.imag).max() > 1e-6 * peak:
+            self.least = max(min(self.least, held / (held + peak**2)), 1e-16)
+
     def _gains(self) -> list[Array]:
         return [self._inverse]
 
@@ -72,9 +79,11 @@ class CutOffPreconditioner(TransformPreconditioner):
         power = np.abs(embedding.response) ** 2
         leakage = _LEAKAGE * float(power.max())
         super().__init__(embedding.torus, power + leakage, penalty)
-        self._domain, weakest = domain, float(np.min(power + penalty))
+        # The response may vanish between the torus's frequencies.
+        self._domain, weakest = domain, min(float(np.min(power + penalty)), float(penalty.mean()))
         self.least = max(weakest / (weakest + leakage), 1e-16)
         self.condition /= self.least
+        self.allow_for_edges(embedding, penalty)
 
     def _apply(self, x: Array, *gains: Array) -> Array:
         torus = self._transform

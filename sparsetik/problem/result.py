@@ -101,7 +101,7 @@ class Result:
         The λ that x belongs to; a tuple if `penalty` is a list.
     status : Status
     iterations : int
-        Steps on the data, those of the search for λ included. A direct solve is one step.
+        Steps on the data, as `maxiter` counts them. A direct solve is one step.
     residual_norm : float
         ‖A x − b‖, weighted, recomputed from x.
     history : History

@@ -72,7 +72,7 @@ def solve(
     rtol : float, optional
         The relative error of x − prior to aim at; by default 1e-6, or 1e-4 in single precision.
     maxiter : int, optional
-        The most steps on one column, the search for λ included.
+        The most steps on one column. They include the search for λ, except under bounds or a nonsmooth penalty.
     check_adjoint : bool
         Whether to test that a LinearOperator's `rmatvec` is the adjoint of its `matvec`.
     seed : int

@@ -251,3 +251,12 @@ def test_an_enormous_lambda_gives_the_prior(method, lam, rng):
     result = st.solve(draw(rng, (30, 20)), draw(rng, 30), lam, prior=3.0, method=method)
     assert result.converged
     np.testing.assert_allclose(result.x, 3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.filterwarnings("ignore::sparsetik.ConvergenceWarning")
+def test_cgls_survives_a_lambda_at_which_only_the_mean_is_left(seed):
+    rng = np.random.default_rng(seed)
+    A, b = draw(rng, (9, 12), np.float32), draw(rng, 9, np.float32)
+    level = A.sum(axis=1) @ b / np.sum(A.sum(axis=1) ** 2)
+    np.testing.assert_allclose(st.cgls(A, b, 1e8, gamma=st.Gradient((3, 4))).x, level, rtol=1e-4)

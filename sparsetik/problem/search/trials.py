@@ -50,6 +50,7 @@ class TrialSearch(Search[_Trials]):
         # "hybrid" keeps to a few vectors on a large problem, which rules out forming Γ's matrix.
         self._explores = request.method == "auto" or self.system.whole_shape[1] <= _LARGEST_EXPLORED
         self._longest, self._scouted = 0, not self._explores
+        self._patience = max(_PATIENCE, (request.maxiter or 0) // 10)
         self._condition_known = False
 
     def choose(self, rule: Rule, noise: float | None) -> Choice:
@@ -92,13 +93,14 @@ class TrialSearch(Search[_Trials]):
             steps = iteration.steps(trials.vector, rtol, trials.subspace.solution(lam), trusted=True)
         else:
             steps = iteration.steps(trials.vector, rtol, column.start)
+        # One trial can take a hundred times the steps of the last, so it is not left to run on.
+        limit = 2 * self._patience if len(trials.done) >= len(self.request.first_trials) else math.inf
         if column is not None:
             before = monitor.steps
-            step = column.follow(steps, lam)
+            step = column.follow(islice(steps, None if math.isinf(limit) else int(limit)), lam)
             self._longest = max(self._longest, monitor.steps - before)
             return step
-        limit = int(min(monitor.limit, default_maxiter(trials.system)))
-        for step in islice(steps, limit):  # noqa: B007
+        for step in islice(steps, int(min(limit, monitor.limit, default_maxiter(trials.system)))):  # noqa: B007
             monitor.beat(lam)
         return step
 
@@ -146,10 +148,10 @@ class TrialSearch(Search[_Trials]):
         lowest = math.ceil(min(self._plan))
         if self._is_explored(spectrum, lowest):
             return choice
-        if self._longest > max(_PATIENCE, (self.request.maxiter or 0) // 10):
-            return (
-                choice if position >= lowest else choice._replace(lam=self._trial(lowest), verdict=Verdict.UNRESOLVED)
-            )
+        if self._longest > self._patience:
+            finished = lowest + (self._longest >= 2 * self._patience)
+            unresolved = choice._replace(lam=self._trial(finished), verdict=Verdict.UNRESOLVED)
+            return choice if position >= lowest else unresolved
         self._plan.append(lowest - 1)
         return None
 
