@@ -38,6 +38,18 @@ def test_a_sample_taller_or_wider_than_a_cone_gets_no_bright_caps(size):
     assert x[:, 15:25, 15:25].mean(axis=(1, 2)) == pytest.approx(np.ones(24), abs=0.12)
 
 
+@pytest.mark.parametrize(
+    ("beam", "size"),
+    [(cone((48, 96, 96), (48, 96), 80), 60), (cone((32, 48, 48), (32, 52), 64), 21), (parallel(evenly(40, 180)), 5.4)],
+    ids=["wide cone", "tall cone", "slice"],
+)
+def test_the_model_of_the_outside_leaves_no_pattern_inside(beam, size):
+    truth, scan = balls(beam, size)
+    inside = np.hypot(*grid(beam)[:2, 0]) < 0.47 * beam.domain_shape[-1] * beam.pixel_size
+    x = st.reconstruct(scan.astype(np.float32), beam, 0.5 * beam.magnitude(), outside="sample", rtol=1e-2).x
+    assert np.std((x - truth)[..., inside]) < 1.1 * np.std((st.fbp(scan, beam) - truth)[..., inside])
+
+
 @pytest.mark.parametrize(("slices", "rows"), [(9, 9), (9, 14), (5, 7)])
 @pytest.mark.parametrize("outside", ["auto", "sample"])
 def test_a_sample_that_ends_near_the_top_of_a_flat_cone_is_not_spoilt(slices, rows, outside):

@@ -120,6 +120,15 @@ class CoarseGrid(NamedTuple):
         orbit = {"orbit_slice": -self.bottom / self.step} if isinstance(beam, ConeBeam) else {}
         return beam.replace(shape=self.shape, pixel_size=self.step * beam.pixel_size, **orbit)
 
+    def smoothed_beyond(self, values: Array, radius: float) -> Array:
+        """Flat values on this grid, blurred in each slice beyond `radius` fine pixels from the axis."""
+        from scipy.ndimage import gaussian_filter
+
+        down, across = np.ix_(*(np.arange(size) - (size - 1) / 2 for size in self.shape[-2:]))
+        far, image = np.hypot(down, across) > radius / self.step + 1.5, values.reshape(self.shape)
+        shares = gaussian_filter(far.astype(values.dtype), 1)
+        return np.divide(gaussian_filter(image * far, 1, axes=(-2, -1)), shares, out=image.copy(), where=far).ravel()
+
     def on_grid(self, values: Array, beam: Beam, stretch: int) -> Array:
         """Flat values on this grid, interpolated on the beam's, whose heights were multiplied by `stretch`."""
         from scipy.ndimage import affine_transform

@@ -15,6 +15,7 @@ from ..backprojection.fbp import fbp
 from ..preprocessing.dead_rays import filled_sinogram
 from ..scan import Scan, spread_views
 from .coarse_model import VIEWS, CoarseGrid, binned_scan, coarse_solve, stretch_if_flat
+from .detection import reaches_rim
 
 OUTSIDES = ("auto", "sample", "air", "ignore")
 # A cone's added rays reach this many half-widths of the grid. Rays through the tips of its corners would take a
@@ -31,11 +32,15 @@ def _whole_sample(scan: Scan, beam: Beam, growth: Array) -> tuple[CoarseGrid, Ar
     sinogram, beam = scan.sinogram[views], beam.replace(views=views)
     sinogram *= growth
     coarse = binned_scan(sinogram, beam)
-    box = CoarseGrid.of_sample(beam, coarse.beam)
+    box, lines = CoarseGrid.of_sample(beam, coarse.beam), scan.sinogram[spread_views(scan.beam, 16)]
+    if reaches_rim(lines, scan.beam) and not reaches_rim(lines, scan.beam, sides_only=True):  # Tall, but not wide.
+        box = box._replace(shape=(box.shape[0], *CoarseGrid.of_grid(beam, coarse.beam).shape[1:]))
     # The rays do not fix the interior's mean level, so the model stays near the backprojection's guess.
     guess, seen = fbp(sinogram, box.seen_by(beam)), box.seen_by(coarse.beam)
     damping = 0.02 * seen.magnitude() * math.sqrt(seen.domain_shape[-1])
-    return box, coarse_solve(seen, coarse.sinogram, damping, guess, steps=300).x
+    model = coarse_solve(seen, coarse.sinogram, damping, guess, steps=300).x
+    # Detail outside the field of view is mostly streaks. They cancel in the binned rays, but not in the fine ones.
+    return box, box.smoothed_beyond(model, beam.field_of_view)
 
 
 def widened_beam(beam: Beam, outside: str) -> tuple[Beam, list[tuple[int, int]]]:

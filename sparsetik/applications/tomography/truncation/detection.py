@@ -18,8 +18,11 @@ _BETTER_FIT = 0.45
 _NARROW = 0.8
 
 
-def reaches_rim(lines: Array, beam: Beam) -> bool:
-    """Whether the sample shows at the edge of the detector or of the grid. `lines` are some views and rows."""
+def reaches_rim(lines: Array, beam: Beam, *, sides_only: bool = False) -> bool:
+    """Whether the sample shows at the edge of the detector or of the grid. `lines` are some views and rows.
+
+    With `sides_only`, the top and bottom of a cone do not count.
+    """
     from scipy.ndimage import uniform_filter1d
 
     lines = lines.reshape(len(lines), -1, lines.shape[-1])
@@ -29,7 +32,7 @@ def reaches_rim(lines: Array, beam: Beam) -> bool:
     rim = np.abs(offsets) / np.hypot(1, offsets * beam.fan.divergence) > min(beam.domain_shape[-2:]) / 2
     rim[[0, -1]] |= beam.open_ends
     highest = smooth[..., rim].max(axis=(1, 2), initial=0)
-    if isinstance(beam, ConeBeam):
+    if isinstance(beam, ConeBeam) and not sides_only:
         highest = np.maximum(highest, smooth[:, _rows_beyond(beam, lines.shape[1])].max(axis=(1, 2)))
     level = np.quantile(highest, 0.9)
     return bool(level > _AIR * smooth.max() and level > 6 * noise_level(lines) / math.sqrt(width))
