@@ -11,6 +11,18 @@ from ..rules.catalogue import RULES, Rule
 from ..rules.choice import Choice, Verdict
 from ..rules.leave_one_out import Smoother, leave_one_out
 from ..spectral.spectrum import Spectrum
+from .samples import Samples
+
+
+def iterative_rule(name: str, samples: Samples) -> str:
+    """The rule that `name` stands for where the leverages are unknown.
+
+    GCV takes them to be equal. If a few observations have most of the weight, it fits those and sees no noise.
+    """
+    if name != "auto":
+        return name
+    weights = samples.weights * samples.shares
+    return "reml" if np.std(weights / weights.mean()) > 1 else "gcv"
 
 
 def regression_rule(name: str, repeats: float = 0.0) -> Rule:
@@ -18,7 +30,7 @@ def regression_rule(name: str, repeats: float = 0.0) -> Rule:
 
     For prediction, no penalty and no model are both fair answers, so an end of the range needs no fallback.
     """
-    rule = RULES["gcv" if name == "auto" else name]
+    rule = RULES[name]
 
     def criterion(spectrum: Spectrum, noise: float | None) -> Choice:
         spectrum = replace(spectrum, counts=spectrum.counts.with_node(0, repeats))

@@ -35,8 +35,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     Parameters
     ----------
     alpha : float, array of one for each target, or {"auto", "loo", "gcv", "reml"}
-        λ², or the rule that chooses it for each target. "auto" is exact leave-one-out under the direct
-        method and generalised cross-validation under the iterative one. It leaves a row's copies out with it.
+        λ², or the rule that chooses it for each target, as in `Ridge`. "auto" leaves a row's copies out with it.
     kernel : {"gaussian", "matern", "polynomial", "linear"} or callable
         "rbf" and "poly" are other names. A callable takes two arrays of samples and returns the matrix of
         their pairs' values, as scikit-learn's pairwise and Gaussian-process kernels do.
@@ -121,8 +120,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not alphas.all():
             _check_interpolation(self.method != "iterative" and min(design.shape) <= LONGEST_DIRECT_SIDE)
             duals = np.where(alphas, duals, RidgePath(design, means, samples).least_norm_duals())
-        # The prediction is x·coefficients: the kernel at one made-up sample for each target.
-        self._right, self._loads = coefficients.T, samples.shaped(np.eye(alphas.size))
+        self._right, self._loads = None, samples.shaped(coefficients.T).T
         return KernelFit(duals, means @ coefficients * np.sqrt(samples.weights.sum()), alphas, statuses)
 
     def _by_samples(self, kernel: Kernel, samples: Samples, alpha: str | Array) -> KernelFit:
@@ -146,6 +144,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """The fitted function at each row of X."""
         check_is_fitted(self)
         left = self._kernel.sides(validate_data(self, X, accept_sparse="csr", dtype=float, reset=False))[0]
+        if self._right is None:  # The loads are the features' own.
+            return left @ self._loads + self.intercept_
         return cross_product(self._kernel, left, self._right, self._loads) + self.intercept_
 
     def __sklearn_tags__(self) -> Any:

@@ -23,8 +23,8 @@ class Ridge(MultiOutputMixin, RegressorMixin, BaseEstimator):
     alpha : float, array of one for each target, or {"auto", "loo", "gcv", "reml", "plugin"}
         λ², or the rule that chooses it for each target: exact leave-one-out, generalised cross-validation,
         restricted maximum likelihood, or the plug-in estimator, which needs more samples than features.
-        "auto" is "loo" under the direct method and "gcv" under the iterative one. If the model could fit every
-        row exactly, "auto" leaves a row's copies out with it.
+        "auto" is "loo" under the direct method and "gcv" under the iterative one, or "reml" if the weights are
+        very uneven. If the model could fit every row exactly, "auto" leaves a row's copies out with it.
     fit_intercept : bool
         The intercept is not penalised, and sparse X stays sparse.
     positive : bool

@@ -9,7 +9,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 from ..backend.vectors import Array
 from .options import check_flag
 
-_FEW_REPLICATES = 1.05  # Distinct samples for each distinct row of X.
+_FEW_REPEATS = 1.05  # Distinct samples for each distinct row of X, or value of y.
 
 
 def _row_key(X: Any, row: int) -> int:
@@ -78,8 +78,8 @@ class Samples:
                 firsts[index] = seen.setdefault((key, response.tobytes()), index)
                 if len(seen) > capacity:
                     return
-            # Where replicates disagree, those that agree do so by chance, and are observations in their own right.
-            if len(seen) > _FEW_REPLICATES * len(rows):
+            # Where replicates disagree and y has few values, those that agree do so by chance, and all count.
+            if len(seen) > _FEW_REPEATS * max(len(rows), responses):
                 return
         kept = np.flatnonzero(firsts == np.arange(size))
         X = X if kept.size == size else X[kept]

@@ -148,3 +148,10 @@ def test_leave_one_out_finds_a_shallow_minimum(seed):
         return np.sum(((y - H @ y) / (1 - H.diagonal())) ** 2)
 
     assert Ridge(fit_intercept=False).fit(X, y).alpha_ == pytest.approx(best_alpha(score), rel=0.15)
+
+
+def test_uneven_weights_do_not_hide_the_noise_from_the_iterative_search(rng):
+    X, beta = draw(rng, (400, 600)) * (rng.random((400, 600)) < 0.05), draw(rng, 600)
+    y, weights = X @ beta + 5 * draw(rng, 400), np.exp(2 * draw(rng, 400))
+    auto, gcv = (Ridge(rule, method="iterative").fit(X, y, weights / weights.max()) for rule in ("auto", "gcv"))
+    assert error(auto.coef_, beta) < 0.9 * error(gcv.coef_, beta)

@@ -216,3 +216,43 @@ def test_a_small_alpha_enlarges_the_gaussian_kernels_preconditioner(rng):
     X, y = wavy(rng, 1500, features=4)
     exact = bordered(rbf_kernel(X, gamma=0.25), y, 1e-4, np.ones(1500))
     assert error(KernelRidge(1e-4, gamma=0.25, method="iterative").fit(X, y).dual_coef_, exact[:-1]) < 1e-4
+
+
+@pytest.mark.parametrize("options", [{}, {"gamma": 0.1}, {"kernel": "matern", "nu": 0.5, "gamma": 0.1}])
+@pytest.mark.parametrize("spread", [0, 1, 1e7])
+def test_a_time_stamp_among_sparse_features_gives_the_dense_fit(options, spread, rng):
+    X, y = draw(rng, (60, 150)) * (rng.random((60, 150)) < 0.05), draw(rng, 60)
+    X[:, 7] = 1.7e9 + spread * rng.integers(0, 3, 60)
+    full, sparse = (KernelRidge(0.1, **options).fit(form, y) for form in (X, scipy.sparse.csr_array(X)))
+    assert error(sparse.predict(scipy.sparse.csr_array(X)), full.predict(X)) < 1e-5
+
+
+def test_copies_do_not_hide_the_noise_beside_true_replicates(rng):
+    X = draw(rng, (300, 2))
+    X[:100] = X[100:200]
+    y, counts = np.sin(2 * X[:, 0]) + 0.2 * draw(rng, 300), rng.integers(1, 6, 300)
+    repeated = KernelRidge().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert repeated.alpha_ == pytest.approx(KernelRidge().fit(X, y, counts).alpha_, rel=1e-6)
+
+
+def test_uneven_weights_do_not_hide_the_noise_from_the_iteration(rng):
+    (X, y), (new, truth) = wavy(rng, 700), wavy(rng, 500, noise=0)
+    weights = np.exp(2 * draw(rng, 700))
+    direct, iterative = (error(KernelRidge(method=name).fit(X, y, weights).predict(new), truth) for name in METHODS)
+    assert iterative < 1.2 * direct
+
+
+def test_single_precision_gives_way_where_its_products_round_too_much(rng):
+    y = draw(rng, 130)
+    model = KernelRidge(1e-8, method="iterative").fit(np.zeros((130, 2)), y)
+    assert error(model.dual_coef_, 1e8 * (y - y.mean())) < 1e-4
+
+
+def test_the_linear_kernels_memory_is_linear_in_the_targets(rng):
+    X, y = draw(rng, (10, 3)), draw(rng, (10, 3000))
+    tracemalloc.start()
+    predictions = KernelRidge(1.0, kernel="linear", fit_intercept=False).fit(X, y).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * y.nbytes
+    assert error(predictions, Peer(1.0).fit(X, y).predict(X)) < 1e-9

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from ...backend.vectors import Array
 from ...checks import check_choice, check_finite, checked_number
@@ -73,34 +74,8 @@ class Polynomial(Kernel):
 class Matern(Kernel):
     """The Matérn kernel of smoothness ν and length scale 1 / √(2 gamma). At ν = ∞ it is exp(−gamma ‖x − y‖²)."""
 
-    def __init__(self, gamma: float, nu: float, centre: Array | None, X: Any) -> None:
-        self._root, self._nu, self._centre = math.sqrt(gamma), nu, centre
-        # A rough kernel depends on the distance itself, to which the expansion's rounding adds its square root.
-        self._expands = centre is None or (nu >= 1.5 and _squared_norms(self.scaled(X)).max() < _FARTHEST_EXPANDED)
-        self.has_single_precision = self._expands and centre is not None and nu in (1.5, 2.5, math.inf)
-        self.is_local = centre is not None and centre.size <= _MOST_LOCAL_FEATURES and nu <= _GREATEST_LOCAL_NU
-
-    def scaled(self, X: Any) -> Any:
-        """The samples in units of 1 / √gamma."""
-        return self._root * (
-            scipy.sparse.csr_array(X, dtype=float) if self._centre is None else _dense(X) - self._centre
-        )
-
-    def sides(self, X: Any) -> tuple[Any, Any]:
-        X = self.scaled(X)
-        if not self._expands:
-            return X, X
-        squares, ones = _squared_norms(X)[:, None], np.ones((X.shape[0], 1))
-        if self._centre is None:
-            return scipy.sparse.hstack([2 * X, -squares, ones], "csr"), scipy.sparse.hstack([X, ones, -squares], "csr")
-        return np.hstack([2 * X, -squares, ones]), np.hstack([X, ones, -squares])
-
-    def block(self, left: Any, right: Any) -> Array:
-        exponents = _inner_products(left, right) if self._expands else -cdist(left, right, "sqeuclidean")
-        # Sparse samples are always expanded, so equal ones are made to coincide.
-        if self._centre is None and self._nu < math.inf:
-            exponents[exponents > 1e-14 * (left[:, [-2]].toarray() + right[:, [-1]].toarray().T)] = 0
-        return self.of_exponents(exponents)
+    def __init__(self, gamma: float, nu: float) -> None:
+        self._root, self._nu = math.sqrt(gamma), nu
 
     def of_exponents(self, exponents: Array) -> Array:
         """The values for an array of −gamma ‖x − y‖², which is overwritten."""
@@ -114,6 +89,58 @@ class Matern(Kernel):
         values = z + 1 if nu == 1.5 else (z / 3 + 1) * z + 1
         values *= np.exp(np.negative(z, out=z), out=z)
         return values
+
+
+class DenseMatern(Matern):
+    """For samples like the dense X, whose mean is `centre`."""
+
+    def __init__(self, gamma: float, nu: float, X: Array, centre: Array) -> None:
+        super().__init__(gamma, nu)
+        self._centre = centre
+        # A rough kernel depends on the distance itself, to which the expansion's rounding adds its square root.
+        self._expands = nu >= 1.5 and _squared_norms(self.scaled(X)).max() < _FARTHEST_EXPANDED
+        self.has_single_precision = self._expands and nu in (1.5, 2.5, math.inf)
+        self.is_local = centre.size <= _MOST_LOCAL_FEATURES and nu <= _GREATEST_LOCAL_NU
+
+    def scaled(self, X: Any) -> Array:
+        """The samples in units of 1 / √gamma."""
+        return self._root * (_dense(X) - self._centre)
+
+    def sides(self, X: Any) -> tuple[Array, Array]:
+        X = self.scaled(X)
+        return _expanded(X, np.hstack) if self._expands else (X, X)
+
+    def block(self, left: Array, right: Array) -> Array:
+        return self.of_exponents(left @ right.T if self._expands else -cdist(left, right, "sqeuclidean"))
+
+
+class SparseMatern(Matern):
+    """For samples like the sparse X, which centring would fill.
+
+    Features that reach too far for the expansion, as a time stamp does, come last, and are subtracted outright.
+    """
+
+    def __init__(self, gamma: float, nu: float, X: Any) -> None:
+        super().__init__(gamma, nu)
+        reaches = gamma * abs(X).max(axis=0).toarray().ravel() ** 2
+        far = min(np.count_nonzero(reaches > _FARTHEST_EXPANDED), _MOST_DENSIFIED)
+        self._near, self._far = np.split(np.argsort(reaches), [reaches.size - far])
+
+    def sides(self, X: Any) -> tuple[Any, Any]:
+        X = self._root * scipy.sparse.csr_array(X, dtype=float)
+        far = X[:, self._far]
+        return _expanded(X[:, self._near], lambda blocks: scipy.sparse.hstack([*blocks, far], "csr"))
+
+    def block(self, left: Any, right: Any) -> Array:
+        cut, differences = self._near.size + 2, 0.0
+        if self._far.size:
+            differences = cdist(left[:, cut:].toarray(), right[:, cut:].toarray(), "sqeuclidean")
+            left, right = left[:, :cut], right[:, :cut]
+        exponents = _inner_products(left, right)
+        if self._nu < math.inf:  # Equal samples are made to coincide.
+            exponents[exponents > 1e-14 * (left[:, [-2]].toarray() + right[:, [-1]].toarray().T)] = 0
+        exponents -= differences
+        return self.of_exponents(exponents)
 
 
 class UserKernel(Kernel):
@@ -140,13 +167,20 @@ def _squared_norms(X: Any) -> Array:
     return (X * X).sum(axis=1)
 
 
-def _default_gamma(X: Any, fractions: Array, mean: Array, *, centred: bool) -> float:
-    """The reciprocal of the samples' mean squared distance from their mean or, unless `centred`, from 0."""
+def _expanded(X: Any, join: Callable[[list[Any]], Any]) -> tuple[Any, Any]:
+    """Two sets of rows whose inner products are −‖x − y‖²."""
+    squares, ones = _squared_norms(X)[:, None], np.ones((X.shape[0], 1))
+    return join([2 * X, -squares, ones]), join([X, ones, -squares])
+
+
+def _mean_and_spread(X: Any, weights: Array) -> tuple[Array, float]:
+    """The samples' mean, and their mean squared distance from it."""
+    fractions = weights / weights.sum()
     if scipy.sparse.issparse(X):
-        size = fractions @ _squared_norms(scipy.sparse.csr_array(X, dtype=float)) - centred * mean @ mean
-    else:
-        size = fractions @ _squared_norms(X - centred * mean)
-    return 1 / size if size > 1e-28 * (mean @ mean) else 1.0
+        mean, variances = mean_variance_axis(X, 0, fractions)
+        return mean, variances.sum()
+    mean = fractions @ X
+    return mean, fractions @ _squared_norms(X - mean)
 
 
 def kernel_of(estimator: Any, samples: Samples) -> Kernel:
@@ -164,11 +198,14 @@ def kernel_of(estimator: Any, samples: Samples) -> Kernel:
     if name == "linear":
         return Polynomial(1.0, 1, 0.0, samples.X.shape[1])
 
-    X, fractions = samples.X, samples.weights / samples.weights.sum()
-    X = _dense(X) if X.shape[1] <= _MOST_DENSIFIED else X
-    mean = X.T @ fractions
-    gamma = given["gamma"] if "gamma" in given else _default_gamma(X, fractions, mean, centred=name != "polynomial")
-    gamma = checked_number("gamma", gamma, positive=True)
+    X = _dense(samples.X) if samples.X.shape[1] <= _MOST_DENSIFIED else samples.X
+    if is_sparse := scipy.sparse.issparse(X):
+        X = scipy.sparse.csr_array(X, dtype=float, copy=True)
+        X.sum_duplicates()
+    mean, spread = _mean_and_spread(X, samples.weights)
+    size = spread + mean @ mean if name == "polynomial" else spread
+    default = 1 / size if size > 1e-28 * (mean @ mean) else 1.0
+    gamma = checked_number("gamma", given.get("gamma", default), positive=True)
     if name == "polynomial":
         degree = given.get("degree", 3)
         if not isinstance(degree, Integral) or degree < 1:
@@ -177,4 +214,4 @@ def kernel_of(estimator: Any, samples: Samples) -> Kernel:
     nu = math.inf if name == "gaussian" else checked_number("nu", given.get("nu", 1.5), positive=True)
     if _GREATEST_NU < nu < math.inf:
         raise ValueError(f'nu must be at most {_GREATEST_NU}, not {nu}; the limit of large nu is kernel="gaussian"')
-    return Matern(gamma, nu, None if scipy.sparse.issparse(X) else mean, X)
+    return SparseMatern(gamma, nu, X) if is_sparse else DenseMatern(gamma, nu, X, mean)

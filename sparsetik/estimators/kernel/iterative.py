@@ -10,7 +10,7 @@ from ...problem.result import ConvergenceWarning, Status, worst
 from ...rules.choice import Choice, Verdict
 from ...spectral.probes import Probes
 from ...spectral.spectrum import Measure, Spectrum, total
-from ..alphas import alphas_and_statuses, regression_rule, warn_if_unresolved
+from ..alphas import alphas_and_statuses, iterative_rule, regression_rule, warn_if_unresolved
 from ..samples import Samples
 from .matrix import KernelFit, KernelMatrix
 from .solver import LEAST_ALPHA, KernelSolver
@@ -126,7 +126,7 @@ def fit_iteratively(matrix: KernelMatrix, samples: Samples, alpha: str | Array, 
     solver = KernelSolver(matrix, samples, 0.0 if isinstance(alpha, str) else alpha.min(), seed)
     search, statuses = None, list[Status]()
     if isinstance(alpha, str):
-        search = _Search(matrix, samples, solver, alpha, seed)
+        search = _Search(matrix, samples, solver, iterative_rule(alpha, samples), seed)
         alpha, statuses = alphas_and_statuses(search.run())
         warn_if_unresolved(statuses)
     duals = np.empty_like(samples.targets)

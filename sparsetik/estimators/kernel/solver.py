@@ -8,12 +8,12 @@ from itertools import islice
 import numpy as np
 
 from ...backend.vectors import Array, norm
-from ...krylov.cg import cg
+from ...krylov.cg import IndefiniteError, cg
 from ...krylov.convergence import Gauge, Preconditioner, Step
 from ...problem.iteration import last_step
 from ...problem.result import Status
 from ..samples import Samples
-from .functions import Matern
+from .functions import DenseMatern
 from .matrix import KernelMatrix, serial_blas
 from .pivoted_cholesky import PivotedCholesky
 from .vecchia import Vecchia
@@ -44,7 +44,7 @@ class KernelSolver:
 
     @cached_property
     def _vecchia(self) -> Vecchia:
-        assert isinstance(self._matrix.kernel, Matern)
+        assert isinstance(self._matrix.kernel, DenseMatern)
         return Vecchia(self._matrix.kernel, self._samples, self._seed)
 
     @property
@@ -71,9 +71,12 @@ class KernelSolver:
             # Where single precision is nearly enough, it solves for the residuals that double precision leaves.
             for _ in range(_MOST_REFINEMENTS if inexactness < 0.1 else 0):
                 residual = data - self._matrix.forward(x) - alpha * x if x.any() else data
-                for step in islice(steps(self._single, residual, max(rtol, inexactness)), _MOST_STEPS):
-                    if met := step.error * norm(step.x) <= rtol * norm(x + step.x):
-                        break
+                try:
+                    for step in islice(steps(self._single, residual, max(rtol, inexactness)), _MOST_STEPS):
+                        if met := step.error * norm(step.x) <= rtol * norm(x + step.x):
+                            break
+                except IndefiniteError:  # Its errors were only sampled, and are greater than they seemed.
+                    break
                 x = x + step.x
                 if met and max(inexactness, 0.01) * norm(step.x) <= rtol * norm(x):
                     return x, Status.CONVERGED

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from ...backend.vectors import Array
 from ...krylov.convergence import Preconditioner
 from ..samples import Samples
-from .functions import Matern
+from .functions import DenseMatern
 
 _NEIGHBOURS = 30
 _CHUNK = 128  # Samples whose small matrices fit in cache together.
@@ -35,7 +35,7 @@ def _earlier_neighbours(points: Array) -> Array:
 class Vecchia:
     """Each sample is regressed on its nearest predecessors in a random order."""
 
-    def __init__(self, kernel: Matern, samples: Samples, seed: int) -> None:
+    def __init__(self, kernel: DenseMatern, samples: Samples, seed: int) -> None:
         points, self._level = kernel.scaled(samples.X), samples.level
         order = np.random.default_rng(seed).permutation(len(points))
         neighbours = _earlier_neighbours(points[order])

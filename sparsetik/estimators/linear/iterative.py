@@ -16,7 +16,7 @@ from ...problem.outcome import Outcome
 from ...problem.problem import Problem
 from ...problem.request import checked_request
 from ...problem.result import Result
-from ..alphas import regression_rule
+from ..alphas import iterative_rule, regression_rule
 from ..samples import Samples
 from .design import Design
 
@@ -84,7 +84,7 @@ def search(design: Design, samples: Samples, rule: str, seed: int) -> list[Outco
     # One bidiagonalisation serves every λ but takes no preconditioner. A Γ that is spelt out gets trial solves.
     gamma = scipy.sparse.eye_array(norms.size, format="csr") if scales else None
     options = {"method": "hybrid", "preconditioner": "diagonal" if scales else None, "rtol": 0.3, "progress": False}
-    lam = regression_rule(rule, samples.count - design.shape[0])
+    lam = regression_rule(iterative_rule(rule, samples), samples.count - design.shape[0])
     request = checked_request(lam, np.dtype(float), norms.size, **options)
     while True:
         # A few columns in huge units would put λ below what the search resolves, so it sees them scaled down.
