@@ -29,7 +29,7 @@ from .single_column import check_direct, one_column, result_of
 _SINGULAR = "A + λ²ΓᴴΓ is not positive definite: A has a negative eigenvalue, or λ and Γ leave its null space free"
 _PLAIN_STEPS, _SKETCH_RANK = 200, 100  # A sketch is tried once plain steps have cost twice as much.
 _MOST_DENSE, _MOST_OTHER = 3000, 300  # The unknowns up to which `method="auto"` factors an array, or anything else.
-_WEAKEST_MODE = 1e-4  # What ΓᴴΓ is taken to give its smoothest modes, relative to a typical one.
+_WEAKEST_MODE = 1e-4  # What A or ΓᴴΓ is taken to give its weakest modes, relative to a typical one.
 _CORRECTION_RTOL = 0.03
 
 
@@ -66,6 +66,9 @@ class _Iteration:
             self._preconditioner, self._suspected = sketch.preconditioner(self._shift), math.sqrt(self._shift / least)
         return self._preconditioner is not None
 
+    def _product(self, x: Array) -> Array:
+        return self._system.A.forward(x) + self._shift * self._system.penalty.forward(x)
+
     def _cg(self, data: Array, rtol: float, start: Array | None = None) -> Iterator[Step]:
         system, shift = self._system, self._shift
         floor = shift if system.plain and self._preconditioner is None else 0.0
@@ -79,11 +82,10 @@ class _Iteration:
 
     def _refined(self, data: Array, rtol: float, step: Step) -> Iterator[Step]:
         """Solve for the true residual in double precision. The size of each correction measures x's error."""
-        system, double, before = self._system, np.promote_types(data.dtype, float), math.inf
+        double, before = np.promote_types(data.dtype, float), math.inf
         while True:
             x = step.x.astype(double)
-            residual = data - system.A.forward(x) - self._shift * system.penalty.forward(x)
-            for correction in self._cg(residual, _CORRECTION_RTOL):
+            for correction in self._cg(data - self._product(x), _CORRECTION_RTOL):
                 error = norm(correction.x) / (norm(x) or 1)
                 final = correction.final and (error <= rtol or error > before / 2)
                 yield (latest := Step(x + correction.x, step.objective, error, final))
@@ -91,11 +93,23 @@ class _Iteration:
                 return
             step, before = latest, error
 
-    def steps(self, data: Array, rtol: float, start: Array | None) -> Iterator[Step]:
-        # The residual that CG updates drifts from the true one, which costs x about eps × the condition number.
+    def _helps(self, start: Array, data: Array) -> bool:
+        """Whether a start beats zero, and can leave nothing in a null space that A and Γ are known to share."""
+        free = self._system.free_space
+        if free.basis is not None and not free.is_seen(data.dtype):
+            return False
+        return dot(start, self._product(start)) < 2 * dot(start, data)
+
+    def _may_drift(self, dtype: np.dtype[Any], rtol: float) -> bool:
+        """The residual that CG updates drifts from the true one, which costs x about eps × the condition number."""
         system = self._system
-        least = self._shift * (1 if system.plain else _WEAKEST_MODE * system.gamma_magnitude**2)
-        may_drift = np.finfo(data.dtype).eps * system.magnitude > rtol * least
+        fit, penalty = system.magnitude, self._shift * system.gamma_magnitude**2
+        least = penalty if system.plain else _WEAKEST_MODE * min(fit, penalty)
+        return bool(np.finfo(dtype).eps * (fit + penalty) > rtol * least)
+
+    def steps(self, data: Array, rtol: float, start: Array | None) -> Iterator[Step]:
+        start = start if start is not None and self._helps(start, data) else None
+        may_drift = self._may_drift(data.dtype, rtol)
         for step in self._cg(data, rtol, start):
             yield step._replace(final=False) if may_drift else step
         if may_drift:

@@ -73,3 +73,27 @@ def test_an_operator_that_rounds_too_much_is_reported(dtype, lam):
     rounding = LinearOperator(A.shape, lambda x: A @ x.astype(dtype), dtype=dtype)
     with pytest.warns(st.ConvergenceWarning, match="rounding"):
         assert not st.lavrentyev(rounding, b, lam, method="cg").converged
+
+
+def test_a_far_start_leaves_no_rounding_error_in_x(rng):
+    b, x0 = draw(rng, (2, 50), np.float32)
+    assert error(st.lavrentyev(np.eye(50, dtype=np.float32), b, 1e5, x0=x0, method="cg").x, b / (1 + 1e10)) < 1e-4
+
+
+def test_a_start_leaves_nothing_in_a_shared_null_space(rng):
+    steps = np.diff(np.eye(20), axis=0)
+    A, x = steps.T @ steps, steps.T @ draw(rng, 19)
+    assert error(st.lavrentyev(A, 2 * A @ x, 1, gamma=st.Difference(20), x0=x + 5, method="cg").x, x) < 1e-6
+
+
+def test_a_penalty_that_swamps_the_matrix_still_meets_the_tolerance(rng):
+    # The penalty leaves x constant, and the sum of the equations gives its level.
+    diagonal, b = np.linspace(1, 2, 60, dtype=np.float32), 1 + draw(rng, 60, np.float32)
+    result = st.lavrentyev(np.diag(diagonal), b, 1e4, gamma=st.Difference(60), method="cg")
+    assert error(result.x, np.full(60, b.sum() / diagonal.sum())) < 1e-4
+
+
+def test_a_good_start_saves_steps():
+    A, b = hermitian(np.geomspace(1, 1e-3, 100), np.float64)
+    cold = st.lavrentyev(A, b, 0.1, method="cg")
+    assert st.lavrentyev(A, b, 0.1, x0=cold.x, method="cg").iterations < cold.iterations / 2
