@@ -112,8 +112,12 @@ def test_zero_data_give_zero(method, options):
     assert not st.total_least_squares(np.eye(3), np.zeros(3), method=method, **options).x.any()
 
 
-def test_data_outside_the_range_give_zero_under_a_strong_penalty():
-    assert np.abs(st.total_least_squares([[1.0], [0.0]], [0.0, 1.0], 2.0).x) < 1e-9
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("A", [np.eye(6, 1), np.eye(6, 3) * [1, 2, 3], np.zeros((6, 3))])
+def test_data_outside_the_range_give_zero_under_a_strong_penalty(A, method):
+    result = st.total_least_squares(A, np.eye(6)[-1], 2.0, method=method)
+    assert result.converged
+    assert np.abs(result.x).max() < 1e-9
 
 
 @pytest.mark.parametrize(
@@ -163,3 +167,17 @@ def test_a_tiny_solution_is_tikhonovs(method, scale):
     b = problem.data(noise=0.01)
     result = st.total_least_squares(problem.A, scale * b, 0.1, method=method)
     assert error(result.x / scale, tikhonov(problem.A, b, 0.1)) < 1e-5
+
+
+@pytest.mark.parametrize("progress", [False, True])
+def test_progress_holds_for_the_solve_that_sets_the_bound(progress, monkeypatch):
+    asked, solve_each = [], st.Problem.solve_each
+
+    def spy(self, b, request, *rest):
+        asked.append(request.progress)
+        return solve_each(self, b, request, *rest)
+
+    monkeypatch.setattr(st.Problem, "solve_each", spy)
+    problem = gallery.gravity(30)
+    st.total_least_squares(problem.A, problem.data(0.01), progress=progress)
+    assert asked == [progress]

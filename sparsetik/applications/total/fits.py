@@ -144,7 +144,8 @@ def total_least_squares(
             check_direct(max(costs.entries(system), size**2))
         direct = method == "direct" or (method == "auto" and fits and size <= _MOST_DIRECT)
         if isinstance(request.lam, Rule):
-            bound, status = _bound_by_rule(problem, b, checked_request(lam, dtype, size, noise=noise), system)
+            ordinary = checked_request(lam, dtype, size, noise=noise, progress=progress)
+            bound, status = _bound_by_rule(problem, b, ordinary, system)
         inner = None if bound is not None else system.inner_lam(float(lam), dtype)
         limit = math.inf if bound is None else bound * system.lam_unit / group.residual_unit
         equivalent, solution = _solve(column, spread * group.x_unit, inner, limit, direct, request)

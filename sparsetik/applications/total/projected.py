@@ -15,6 +15,7 @@ from .pencil import Point, SmallProblem
 
 _MOST_VECTORS, _KEPT = 30, 4  # A full basis restarts from the last few points.
 _INNER_RTOL, _INNER_STEPS = 0.1, 300
+_ROUNDING = 1e-14
 
 
 def _rough_solve(system: System, mu: float, vector: Array) -> Array:
@@ -62,7 +63,8 @@ def projected_points(
         doubt, gap = math.sqrt(abs(dot(turn, misfit))), 1 - theta * kappa
         # With no gap the minimum is not unique, so only the correction counts.
         error = max(norm(x - recent[-1]), norm(correction) / min(max(gap, 1e-3), 1)) if gap > 1e-6 else norm(correction)
-        error /= norm(x) or 1
+        # A minimum at x = 0 shows as rounding error, which has no relative accuracy.
+        error = 0.0 if max(error, norm(x)) < _ROUNDING * norm(data) * norm(mode) else error / (norm(x) or 1)
         # Until the least curvature is known to be positive, the point may be a saddle.
         yield point._replace(x=x), error if doubt * theta * kappa < gap else max(error, doubt**2)
         recent = [*recent[-_KEPT:], x]
