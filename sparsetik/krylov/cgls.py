@@ -21,11 +21,11 @@ def cgls(
     start: Array | None = None,
     preconditioner: Preconditioner | None = None,
 ) -> Iterator[Step]:
-    """Minimise ‖A x − data‖² + λ² xᴴ Q x, where `penalty` is Q = ΓᴴΓ.
+    """Minimise ‖A x − data‖² + λ² xᴴ Q x, where `penalty` is Q = ΓᴴΓ. `start` becomes the iterate.
 
     No vector has the length of Γ's range, and Q is applied as one stencil where Γ offers that.
     """
-    x = np.zeros(operator.shape[1], data.dtype) if start is None else start.copy()
+    x = np.zeros(operator.shape[1], data.dtype) if start is None else start
     residual, image, gradient = data.copy(), np.empty_like(data), np.empty_like(x)
     log, latest_direction = step_log("cgls"), LaggedSum()
     if start is not None and not log.past:

@@ -43,7 +43,8 @@ class Gauge:
     small too, and for two steps running.
 
     The caller may know better. `ceiling` gives a value that the least singular value cannot exceed, and is
-    asked only near the end; `suspected` is one that may lie hidden. `reach` is about ‖A‖.
+    asked only near the end; `suspected` is one that may lie hidden, and is dropped at rounding level unless the caller
+    `insists`. `reach` is about ‖A‖.
     """
 
     def __init__(
@@ -54,11 +55,12 @@ class Gauge:
         preconditioned: bool,
         *,
         suspected: float = math.inf,
+        insists: bool = False,
         ceiling: Callable[[], float] | None = None,
         reach: float = math.inf,
     ) -> None:
         self._rtol, self._floor, self._preconditioned = rtol, floor, preconditioned
-        self._suspected, self._ceiling, self._reach = suspected, ceiling, reach
+        self._suspected, self._insists, self._ceiling, self._reach = suspected, insists, ceiling, reach
         self._cap = math.inf
         self._eps = float(np.finfo(dtype).eps)
         self._factor: list[float] = []  # The Lanczos matrix's bidiagonal Cholesky factor, in zigzag order.
@@ -122,7 +124,7 @@ class Gauge:
             if near_end and self._ceiling is not None and certain > self._rtol:
                 self._cap, self._ceiling = self._ceiling(), None
             self._least, self._refresh_at = min(self._least_singular_value(), self._cap), 4 * steps
-            suspected = math.inf if at_rounding else self._suspected
+            suspected = math.inf if at_rounding and not self._insists else self._suspected
             error = min(self._likely_error(suspected, smoothed, residual, gradient, size), certain)
         met = certain <= self._rtol or (error <= self._rtol and self._last_error <= self._rtol)
         self._last_error = error

@@ -37,9 +37,9 @@ def rotations(
 
 
 def lsqr(entries: Iterator[Entry], damp: float, gauge: Gauge, start: Array | None = None) -> Iterator[Step]:
-    """Minimise ‖K y − r‖² + damp² ‖y‖², given the bidiagonalisation of K from r, and yield start + y."""
+    """Minimise ‖K y − r‖² + damp² ‖y‖², given the bidiagonalisation of K from r, and yield start + y in `start`."""
     first = next(entries)
-    x = np.zeros_like(first.vector) if start is None else start.copy()
+    x = np.zeros_like(first.vector) if start is None else start
     if first.alpha == 0:
         yield Step(x, first.beta**2, 0.0, True)
         return

@@ -7,7 +7,7 @@ import numpy as np
 from ..backend.sums import split_among
 from ..operators.base import Operator
 from ..operators.split.base import SplitOperator
-from .selection import UNEVEN, BuiltPreconditioner, dividing_by
+from .selection import UNEVEN, BuiltPreconditioner, dividing_by, null_eigenvalue
 from .transform import transform_preconditioner
 
 
@@ -17,7 +17,7 @@ class BlockwisePreconditioners:
     penalty_matrix = None
 
     def __init__(self, weighted: Operator, A: SplitOperator, gamma: Operator) -> None:
-        self._team, self._A, self._gamma = A.team, weighted, gamma
+        self._team, self._A, self._unweighted, self._gamma = A.team, weighted, A, gamma
         self.diagonal = weighted.gram_diagonal()
         self._latest: tuple[str, float, BuiltPreconditioner | None] | None = None
 
@@ -43,13 +43,20 @@ class BlockwisePreconditioners:
     def _diagonal(self, lam: float) -> BuiltPreconditioner | None:
         if self.diagonal is None:
             return None
-        return dividing_by(self.diagonal + (lam * self._gamma.magnitude()) ** 2, 1)
+        penalty_norm = lam * self._gamma.magnitude()
+        diagonal = self.diagonal + penalty_norm**2
+        heaviest = np.concatenate(self._team.allgather(np.sort(diagonal)[-2:]))
+        return dividing_by(diagonal, 1)._replace(unseen=null_eigenvalue(heaviest, penalty_norm))
 
     def _transform(self, lam: float) -> BuiltPreconditioner | None:
         is_empty = not self._A.shape[1]
         with split_among(None):
-            local = None if is_empty or lam == 0 else transform_preconditioner(self._A, self._gamma, lam)
-        conditions = self._team.allgather(local.condition if local else 0.0 if is_empty else None)
-        if None in conditions:
+            unseen = self._unweighted.unseen_waves()
+            local = None if is_empty or lam == 0 else transform_preconditioner(self._A, self._gamma, lam, unseen)
+        figures = self._team.allgather(
+            (local.condition, local.unseen) if local else (0.0, math.inf) if is_empty else None
+        )
+        if None in figures:
             return None
-        return BuiltPreconditioner(local or np.copy, "blockwise transform", max(conditions))
+        conditions, unseens = zip(*figures, strict=True)
+        return BuiltPreconditioner(local or np.copy, "blockwise transform", max(conditions), unseen=min(unseens))

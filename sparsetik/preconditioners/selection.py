@@ -48,6 +48,13 @@ def dividing_by(diagonal: Array, filler: float) -> BuiltPreconditioner:
     return BuiltPreconditioner(lambda x: np.multiply(x, gains, dtype=x.dtype), "diagonal")
 
 
+def null_eigenvalue(diagonal: Array, penalty_norm: float) -> float:
+    """How small an eigenvalue of M N a null vector of A could have, if M knows only AᴴA's `diagonal`."""
+    # Such a vector joins at least two columns, and the lighter sets its scale.
+    second = float(np.partition(diagonal, -2)[-2]) if diagonal.size > 1 else 0.0
+    return penalty_norm**2 / second if penalty_norm and second else math.inf
+
+
 def _bandwidth(matrix: Any) -> int:
     rows = np.flatnonzero(np.diff(matrix.indptr))
     return int(np.max(np.maximum.reduceat(matrix.indices, matrix.indptr[rows]) - rows, initial=0))
@@ -147,7 +154,9 @@ class Preconditioners:
     def _diagonal(self, lam: float) -> BuiltPreconditioner | None:
         if (diagonal := self._normal_diagonal(lam)) is None:
             return None
-        return dividing_by(diagonal, diagonal.max() or 1)
+        return dividing_by(diagonal, diagonal.max() or 1)._replace(
+            unseen=null_eigenvalue(diagonal, lam * self._gamma.magnitude())
+        )
 
     def _inverse(self, fit: Any, lam: float) -> SparseFactor | Multigrid:
         normal = scipy.sparse.csr_array(fit + lam**2 * self.penalty_matrix)
@@ -163,7 +172,8 @@ class Preconditioners:
             return None
         diagonal = np.full(self._A.shape[1], self._magnitude**2) if self.diagonal is None else self.diagonal
         inverse = self._inverse(scipy.sparse.diags_array(diagonal) if self._fit is None else self._fit, lam)
-        return BuiltPreconditioner(inverse, inverse.name)
+        unseen = null_eigenvalue(diagonal, lam * self._gamma.magnitude()) if self._fit is None else math.inf
+        return BuiltPreconditioner(inverse, inverse.name, unseen=unseen)
 
     def _nystrom(self, lam: float) -> BuiltPreconditioner | None:
         if lam == 0 or not isinstance(self._gamma, Identity):

@@ -36,11 +36,11 @@ def last_step(steps: Iterator[Step], limit: int) -> Step:
     return deque(islice(steps, limit), maxlen=1)[0]
 
 
-def _singular_value_ceiling(system: System, lam: float) -> float:
+def _singular_value_ceiling(system: System, lam: float, strays: bool) -> float:
     """A value that the least singular value of [A; λΓ] cannot exceed."""
     penalty, least = 2 * lam * system.gamma_magnitude, math.inf
     if system.count < system.whole_shape[1]:
-        return math.inf if system.plain else penalty
+        return math.inf if system.plain and not (strays and lam) else penalty
     if (diagonal := system.preconditioners.diagonal) is not None:  # It is at most any column's norm.
         squares = system.ranks.allgather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf))
         least = math.sqrt(min(squares))
@@ -52,23 +52,34 @@ def _singular_value_ceiling(system: System, lam: float) -> float:
 
 
 def gauge_for(
-    system: System, lam: float, rtol: float, dtype: np.dtype[Any], built: BuiltPreconditioner | None = None
+    system: System,
+    lam: float,
+    rtol: float,
+    dtype: np.dtype[Any],
+    built: BuiltPreconditioner | None = None,
+    *,
+    strays: bool = False,
 ) -> Gauge:
-    """A gauge that knows which small singular values to expect."""
+    """A gauge that knows which small singular values to expect. A start that `strays` may be off in A's null space.
+
+    Where A is blind, the penalty alone sets x, so the gradient of an error there is only of the order of λ².
+    """
+    # What single precision cannot rule out is left for double precision to look for.
+    insists = system.widens and np.finfo(dtype).bits == 32
     if built is not None:
-        return Gauge(rtol, dtype, 0.0, True, suspected=math.sqrt(min(built.least, built.unseen)))
+        suspected = math.sqrt(min(built.least, built.unseen))
+        has_null_space = system.count < system.whole_shape[1]
+        ceiling = partial(math.sqrt, built.unseen) if has_null_space else None
+        return Gauge(rtol, dtype, 0.0, True, suspected=suspected, insists=insists, ceiling=ceiling)
     if system.covariance:
         return Gauge(rtol, dtype, lam**2, True)
-    # Where A is blind, Γ alone sets x, so its gradient there is only of the order of λ².
-    floor, suspected = (lam**2, math.inf) if system.plain else (0.0, lam * system.weakest_penalty)
+    ceiling = partial(_singular_value_ceiling, system, lam, strays)
+    if system.plain:
+        floor, suspected = lam**2, lam if strays and lam else math.inf
+    else:  # Likewise, where Γ is blind the data alone set x.
+        floor, suspected = 0.0, min(lam * system.weakest_penalty, system.magnitude or math.inf)
     return Gauge(
-        rtol,
-        dtype,
-        floor,
-        False,
-        suspected=suspected,
-        ceiling=partial(_singular_value_ceiling, system, lam),
-        reach=3 * system.magnitude,
+        rtol, dtype, floor, False, suspected=suspected, insists=insists, ceiling=ceiling, reach=3 * system.magnitude
     )
 
 
@@ -76,14 +87,22 @@ class Iteration:
     """The iteration for one system and λ, ready for any right-hand side.
 
     Under "auto", any `method` gets the transform preconditioner if there is one. The method "auto" chooses
-    among them all, as does any method if it `explores`.
+    among them all, as does any method if it `explores`. Unless the caller `needs_x`, an error that shows in
+    neither the residual nor the penalty may be left.
     """
 
     def __init__(
-        self, system: System, lam: float, method: str, preconditioner: Operator | str | None, *, explores: bool = False
+        self,
+        system: System,
+        lam: float,
+        method: str,
+        preconditioner: Operator | str | None,
+        *,
+        explores: bool = False,
+        needs_x: bool = True,
     ) -> None:
         self._system = system = system.at(lam)
-        self._lam, self._method = lam, method
+        self._lam, self._method, self._needs_x, self._strays = lam, method, needs_x, False
         self._explores = (explores or method == "auto") and preconditioner == "auto"
         self._built: BuiltPreconditioner | None = None
         if system.covariance:
@@ -97,11 +116,6 @@ class Iteration:
             self._built = system.preconditioners.named(preconditioner, lam)
             if self._built is None:
                 raise ValueError(f"preconditioner={preconditioner!r} needs {REQUIREMENTS[preconditioner]}")
-
-    def for_residual(self) -> "Iteration":
-        """This iteration, for a caller that needs only the residual and the penalty to be right."""
-        self._built = self._built and self._built._replace(unseen=math.inf)
-        return self
 
     def _chosen_method(self) -> str:
         if self._method in ("auto", "hybrid"):
@@ -121,7 +135,7 @@ class Iteration:
         return np.result_type(np.complex64 if dtype.kind == "c" else np.float32, "f4" if single_serves else "f8")
 
     def steps(self, data: Array, rtol: float, start: Array | None = None, *, trusted: bool = False) -> Iterator[Step]:
-        """Iterate from `start`, which is `trusted` if it was built from solutions of this system."""
+        """Iterate from `start`, which may be overwritten. It is `trusted` if built from solutions of this system."""
         if start is not None and not trusted and not self._helps(start, data):
             start = None
         risky = self._built is not None or (start is not None and not trusted)
@@ -129,6 +143,9 @@ class Iteration:
             # From zero and unpreconditioned, the iterates never leave the space of the least-norm solution.
             self._built, self._explores = None, False
             start = start if trusted else None
+        # Solutions hold only rounding errors outside A's row space, but their differences can be mostly that.
+        wide = self._system.count < self._system.whole_shape[1]
+        self._strays = start is not None and self._needs_x and (wide or not trusted)
         return self._adapting(data, rtol, start, self.precision(data.dtype, rtol))
 
     def _helps(self, start: Array, data: Array) -> bool:
@@ -142,7 +159,8 @@ class Iteration:
     def _adapting(self, data: Array, rtol: float, start: Array | None, dtype: np.dtype[Any]) -> Iterator[Step]:
         """Iterate in `dtype`; go on with a preconditioner if that is slow, and in double if it falls short."""
         double, goal = np.promote_types(dtype, np.float64), max(rtol, default_rtol(data.dtype))
-        gauge = gauge_for(self._system, self._lam, rtol, dtype, self._built)
+        built = self._built if self._needs_x else self._built and self._built._replace(unseen=math.inf)
+        gauge = gauge_for(self._system, self._lam, rtol, dtype, built, strays=self._strays)
         steps = self._run(
             data.astype(dtype, copy=False), gauge, None if start is None else start.astype(dtype, copy=False)
         )

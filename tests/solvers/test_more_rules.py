@@ -9,7 +9,7 @@ import scipy.linalg
 
 import sparsetik as st
 from benchmarks.problems import gaussian_blur, signal
-from tests.reference import bare, dense, error
+from tests.reference import bare, dense, error, tikhonov
 
 SIZE, NOISE = 300, 0.01
 GRID = np.geomspace(3e-3, 300, 201)
@@ -113,3 +113,14 @@ def test_plots_mark_the_chosen_lambda(lam, method, tmp_path):
     else:
         ((misfit, size),) = result.plot("lcurve").axes[0].lines[1].get_xydata()
         assert (misfit, size) == pytest.approx((result.residual_norm, np.linalg.norm(result.x)), rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.filterwarnings("ignore::sparsetik.LambdaWarning")
+def test_a_search_does_not_chase_rounding_errors_to_a_huge_lambda(seed):
+    rng, gamma = np.random.default_rng(seed), st.Gradient((3, 4))
+    A = rng.standard_normal((30, 12), np.float32)
+    b = A @ np.repeat(np.float32([1, 0, 2]), 4) + rng.standard_normal(30, np.float32)
+    result = st.hybrid(A, b, "quasi", gamma=gamma)
+    assert result.lam < 1e5
+    assert error(result.x, tikhonov(A, b, result.lam, gamma.to_dense())) < 1e-3

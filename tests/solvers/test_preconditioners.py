@@ -6,7 +6,7 @@ from scipy.sparse.linalg import spsolve
 
 import sparsetik as st
 from benchmarks.problems import field_from_points, with_spectrum
-from tests.reference import draw, error
+from tests.reference import draw, error, tikhonov
 
 
 def exact(A, b, lam, gamma):
@@ -103,3 +103,20 @@ def test_a_zero_boundary_takes_far_fewer_steps_than_plain_lsqr(psf, rng):
     matrix = A.to_dense()
     assert error(quick.x, np.linalg.solve(matrix.T @ matrix + 0.02**2 * gamma.gram_matrix(), matrix.T @ b)) < 1e-4
     assert quick.iterations < plain.iterations / 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "gamma"), [(400, None), (40, st.Gradient(60))])
+def test_scaling_does_not_hide_an_error_in_the_null_space(rows, gamma, dtype, rng):
+    A = (draw(rng, (rows, 60)) * np.geomspace(1, 0.05, 60)).astype(dtype)
+    A[:, -1] = A[:, 0] / 8
+    b = draw(rng, rows, dtype)
+    result = st.cgls(scipy.sparse.csr_array(A), b, 1e-3, gamma=gamma, preconditioner="diagonal", rtol=1e-4)
+    assert error(result.x, tikhonov(A, b, 1e-3, gamma and gamma.to_dense())) < 1e-3
+
+
+def test_a_start_does_not_hide_an_error_in_the_null_space(rng):
+    A, b = draw(rng, (20, 60)), draw(rng, 20)
+    start = np.linalg.lstsq(A[:, :30], b)[0]
+    result = st.lsqr(A, b, 1e-5, x0=np.pad(start, (0, 30)))
+    assert error(result.x, tikhonov(A, b, 1e-5)) < 1e-5

@@ -8,7 +8,7 @@ import numpy as np
 from ...backend.mpi import Team
 from ...backend.sums import split_among
 from ...backend.vectors import Array, dot
-from ..base import Operator
+from ..base import Operator, Shape
 from ..beams import Beam, ConeBeam
 from ..transforms import Transform
 from .base import SplitOperator
@@ -48,6 +48,9 @@ class Slabs(SplitOperator):
         """The symbol for the mean weight of all ranks, which serves even a slab that has no data."""
         symbol = np.zeros(transform.shape) if self._slab is None else self._slab.gram_symbol(transform)
         return None if symbol is None else symbol * self._mean_weight
+
+    def unseen_waves(self) -> list[Shape]:
+        return [] if self._slab is None else self._slab.unseen_waves()
 
     def cost(self) -> float:
         return self.whole.cost()

@@ -86,8 +86,9 @@ class TrialSearch(Search[_Trials]):
 
     def _solve(self, trials: _Trials, lam: float, monitor: Monitor, column: Column | None) -> Step:
         # CGLS holds the fewest vectors, and no rule needs more accuracy than it gives.
-        iteration = Iteration(trials.system, lam, "cgls", self.request.preconditioner, explores=self._explores)
-        iteration = iteration.for_residual()
+        iteration = Iteration(
+            trials.system, lam, "cgls", self.request.preconditioner, explores=self._explores, needs_x=False
+        )
         rtol = (self.request.trial_rtols if self.rule.takes_estimates else _EXACT_RTOLS)[column is None]
         if len(trials.subspace) or column is None:
             steps = iteration.steps(trials.vector, rtol, trials.subspace.solution(lam), trusted=True)
@@ -116,7 +117,10 @@ class TrialSearch(Search[_Trials]):
             step = self._solve(projection, lam, monitor, column)
             subspace.add(step.x.astype(self.dtype, copy=False), lam, step.objective)
             projection.done.add(power)
-        return subspace.measure()
+        # A mode so far above the trials is fitted at all of them, and its penalty may be mere rounding error.
+        nodes, weights = subspace.measure()
+        reach = self._trial(max(self._plan)) * float(np.finfo(self.dtype).eps) ** -0.25
+        return Measure(np.where(nodes > reach, np.inf, nodes), weights)
 
     def residuals(self, lam: float) -> list[Array]:
         return [item.system.shaped_residual(item.subspace.solution(lam), item.vector) for item in self.projections]
@@ -138,10 +142,16 @@ class TrialSearch(Search[_Trials]):
         missing = next((power for power in around if power not in self._plan), None)
         if missing is not None and missing < math.ceil(min(self._plan)):
             return self._descend(choice, spectrum, position)
-        if missing is not None and not (choice.verdict is Verdict.NO_SIGNAL and max(self._plan) >= _HIGHEST / 2):
+        if missing is not None and (missing < max(self._plan) or self._could_rise(choice, spectrum)):
             self._plan.append(min(missing, math.floor(max(self._plan)) + 3))
             return None
         return self._sharpen(choice, position) if choice.verdict is Verdict.FOUND else choice
+
+    def _could_rise(self, choice: Choice, spectrum: Spectrum) -> bool:
+        """Whether a higher trial could add anything: some singular value lies near or above the highest."""
+        highest = max(self._plan)
+        hopeless = choice.verdict is Verdict.NO_SIGNAL and highest >= _HIGHEST / 2
+        return not hopeless and 10 * spectrum.extent[1] > self._trial(highest)
 
     def _descend(self, choice: Choice, spectrum: Spectrum, position: float) -> Choice | None:
         """Plan one lower trial, unless it could add nothing or would take too long. Each costs more than the last."""
