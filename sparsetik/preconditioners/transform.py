@@ -15,6 +15,21 @@ from .toeplitz import ToeplitzInverses
 _LEAKAGE = 2e-3  # Of the greatest power, to every frequency.
 
 
+def _is_lopsided(response: Array, mirrored_axes: int) -> bool:
+    """Whether the PSF changes when turned about its centre, or when mirrored along one of the leading axes."""
+    mirrors = (np.roll(np.flip(response, axis), 1, axis) - response for axis in range(mirrored_axes))
+    return any(np.abs(change).max() > 1e-6 * np.abs(response).max() for change in (response.imag, *mirrors))
+
+
+def _edge_eigenvalue(power: Array, penalty: Array) -> float:
+    """The preconditioned eigenvalue of detail that a lopsided PSF moves out of the frame.
+
+    Only the penalty holds it, although the symbol may be large at every frequency.
+    """
+    held = float(penalty.mean())
+    return max(held / (held + float(power.max())), 1e-16)
+
+
 class TransformPreconditioner:
     """Divides by the symbol of the normal equations."""
 
@@ -46,13 +61,6 @@ class TransformPreconditioner:
         self.unseen = min((share for share in shares if share > 0), default=math.inf)
         self._cast: dict[np.dtype, list[Array]] = {}
 
-    def allow_for_edges(self, embedding: Embedding, penalty: Array) -> None:
-        """A lopsided PSF moves what lies along an edge out of the frame, and leaves only the penalty to hold it."""
-        response, held = embedding.response, float(penalty.mean())
-        peak = float(np.abs(response).max())
-        if np.abs(response.imag).max() > 1e-6 * peak:
-            self.least = max(min(self.least, held / (held + peak**2)), 1e-16)
-
     def _gains(self) -> list[Array]:
         return [self._inverse]
 
@@ -83,7 +91,8 @@ class CutOffPreconditioner(TransformPreconditioner):
         self._domain, weakest = domain, min(float(np.min(power + penalty)), float(penalty.mean()))
         self.least = max(weakest / (weakest + leakage), 1e-16)
         self.condition /= self.least
-        self.allow_for_edges(embedding, penalty)
+        if _is_lopsided(embedding.response, mirrored_axes=0):
+            self.least = min(self.least, _edge_eigenvalue(power, penalty))
 
     def _apply(self, x: Array, *gains: Array) -> Array:
         torus = self._transform
@@ -157,4 +166,8 @@ def transform_preconditioner(
     dtype: Any = np.float32 if 1e-12 < lam < 1e12 else np.float64  # The symbol is only approximate, and may be large.
     if power is None:
         return None
-    return TransformPreconditioner(transform, power, lam**2 * penalty.astype(dtype), dtype, unseen)
+    penalty = lam**2 * penalty.astype(dtype)
+    preconditioner = TransformPreconditioner(transform, power, penalty, dtype, unseen)
+    if embedding and not on_torus and _is_lopsided(embedding.response, mirrored_axes=len(A.domain_shape) - 1):
+        preconditioner.least = _edge_eigenvalue(power, penalty)
+    return preconditioner
