@@ -28,6 +28,8 @@ _MOST_CAUTION = 1.7
 _LARGEST_LOG, _CACHED = 300, 2**14
 # Components count as correlated noise only up to this many times the others' variance, and this growth of ‖r‖².
 _MOST_COLOUR, _MOST_RESIDUAL_GROWTH = 50, 6
+# How many times steadier x must become without them: where the residual shows colour, and where it does not.
+_STEADIER_IF_COLOURED, _STEADIER_IF_WHITE = 2, 8
 
 
 class _Fit(NamedTuple):
@@ -132,6 +134,14 @@ def _least_regret(energies: Measure, fit: _Fit, spectrum: Spectrum, caution: flo
     return Choice(float(np.interp((1 + caution) * regrets[0], regrets, larger)), Verdict.FOUND, regret)
 
 
+def _shows_colour(spectrum: Spectrum, lam: float) -> bool:
+    """Whether the two decades beneath λ exceed their share of the residual by a standard deviation."""
+    band = np.array([lam / 100, lam])
+    residuals, counts = spectrum.residual(band), spectrum.residual_trace(band, 2)
+    inside = max(counts[1] - counts[0], 0)
+    return bool((residuals[1] - residuals[0]) * counts[1] > residuals[1] * (inside + np.sqrt(2 * inside)))
+
+
 def _clear_of_coloured_noise(choice: Choice, spectrum: Spectrum) -> Choice:
     """Correlated noise passes for signal. It shows as a larger λ that drops only weak components and steadies x."""
     steadiest = quasi_optimality(spectrum, None)
@@ -142,7 +152,8 @@ def _clear_of_coloured_noise(choice: Choice, spectrum: Spectrum) -> Choice:
     growth = residuals[1] - residuals[0]
     could_be_noise = growth * counts[0] < _MOST_COLOUR * residuals[0] * (counts[1] - counts[0])
     fits = residuals[1] < _MOST_RESIDUAL_GROWTH * residuals[0]
-    return steadiest if changes[0] > 2 * changes[1] and could_be_noise and fits else choice
+    steadier = _STEADIER_IF_COLOURED if _shows_colour(spectrum, choice.lam) else _STEADIER_IF_WHITE
+    return steadiest if changes[0] > steadier * changes[1] and could_be_noise and fits else choice
 
 
 def expected_error(spectrum: Spectrum, noise: float | None, caution: float = 0.0) -> Choice:
