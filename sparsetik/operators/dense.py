@@ -9,16 +9,29 @@ from numpy.typing import DTypeLike
 
 from ..backend.compilation import kernel
 from ..backend.sums import split_among
-from ..backend.threads import run_ranges
+from ..backend.threads import GRAIN, run_ranges
 from ..backend.vectors import Array, combine, dot, safe_norm, working_dtype
 from .base import Alternation, Operator
 from .sparse import SparseMatrix
 
 _CACHED_BYTES = 2**24  # Two passes over a smaller matrix cost no more than one.
+_ROWS_PER_THREAD = 16  # At least. Each thread keeps sums that are as long as a row.
+_ROWS_PER_SUM = 4096  # At most, or single precision would lose too many digits.
 
 
 @kernel
-def _sweep(rows: Array, x: Array, y: Array, sums: Array, scale: float, keep: float) -> None:
+def _sweep(rows: Array, x: Array, y: Array, scale: float, keep: float) -> Array:
+    """Set ``y = scale * rows x + keep * y``, and return ``rowsᵀ y`` in double precision."""
+    totals = np.zeros(x.size)
+    for first in range(0, len(rows), _ROWS_PER_SUM):
+        sums = np.zeros_like(x)
+        _sweep_block(rows[first : first + _ROWS_PER_SUM], x, y[first : first + _ROWS_PER_SUM], sums, scale, keep)
+        totals += sums
+    return totals
+
+
+@kernel
+def _sweep_block(rows: Array, x: Array, y: Array, sums: Array, scale: float, keep: float) -> None:
     """``y = scale * rows x + keep * y``, then ``sums += rowsᵀ y``, four rows at a time while they are in cache."""
     last = len(rows) - 1
     for first in range(0, len(rows), 4):
@@ -47,11 +60,10 @@ class _Sweeper:
 
     def gather(self, x: Array, out: Array, scale: float, keep: float) -> float:
         def sweep(start: int, stop: int) -> Array:
-            sums = np.zeros_like(x)
-            _sweep(self._rows[start:stop], x, out[start:stop], sums, float(scale), float(keep))
-            return sums
+            return _sweep(self._rows[start:stop], x, out[start:stop], float(scale), float(keep))
 
-        self._prepared = np.sum(run_ranges(sweep, len(out), self._rows.size / 4), axis=0)
+        work = min(self._rows.size / 4, len(out) / _ROWS_PER_THREAD * GRAIN)
+        self._prepared = np.sum(run_ranges(sweep, len(out), work), axis=0).astype(x.dtype, copy=False)
         return dot(out, out)
 
     def scatter(self, y: Array, out: Array, scale: float, keep: float) -> float:
