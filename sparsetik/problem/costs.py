@@ -75,21 +75,30 @@ def _gram_products(system: System) -> float:
     return 0 if system.dense.has("normal_equations") else _BLAS * _gram_order(system) * entries(system) / 2
 
 
+def _factoring(system: System) -> float:
+    order = _gram_order(system)
+    return _BLAS * order**3 / 3 + 5 * order**2
+
+
 def decomposition_steps(system: System) -> float:
     """For an SVD or a generalised SVD."""
     return 0 if system.dense.has("decomposition") else _in_steps(system, _decomposing(system))
 
 
 def sketch_steps(system: System) -> float:
-    """For finding out whether A has a low rank."""
-    possible = system.plain and suits_gram(system) and system.ranks.team is None
+    """For finding out whether A has a low rank, which is too unlikely of a sparse A to make it dense for."""
+    sparse = system.unweighted.stores_entries and not system.unweighted.is_dense
+    possible = system.plain and suits_gram(system) and system.ranks.team is None and not sparse
     return _in_steps(system, _BLAS * 32 * entries(system)) if possible else math.inf
 
 
-def gram_spectrum_steps(system: System) -> float:
-    """For the eigenvectors of the normal equations."""
+def gram_spectrum_steps(system: System, columns: int = 1) -> float:
+    """For the eigenvectors of the normal equations, if they are to choose a λ for each of so many `columns`."""
     order = _gram_order(system)
     if not suits_gram(system) or order < _LEAST_GRAM_ORDER or system.ranks.team is not None:
+        return math.inf
+    # Each λ then needs a Cholesky factor, whereas one SVD serves them all.
+    if (columns - 1) * _factoring(system) / _step(system) > decomposition_steps(system) * 2 / 3:
         return math.inf
     eigenvectors = (1 if system.plain else 2) * (_BLAS * 3 * order**3 + 50 * order**2)
     return 0 if system.dense.has("gram_form") else _in_steps(system, _gram_products(system) + eigenvectors)
@@ -102,5 +111,4 @@ def direct_solve_steps(system: System, lam: float) -> float:
         return fallback
     if system.dense.has("normal_equations") and system.dense.normal_equations.is_factored(lam):
         return 0
-    order = _gram_order(system)
-    return _in_steps(system, _gram_products(system) + _BLAS * order**3 / 3 + 5 * order**2)
+    return _in_steps(system, _gram_products(system) + _factoring(system))

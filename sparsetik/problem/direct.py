@@ -9,7 +9,7 @@ import numpy as np
 from ..backend.threads import interruptibly
 from ..backend.vectors import Array
 from ..rules.catalogue import Rule, choose_or_fall_back
-from ..rules.choice import Choice
+from ..rules.choice import Choice, Verdict
 from ..spectral.dense import Decomposition
 from ..spectral.diagonal import DiagonalForm
 from ..spectral.gram import GramForm
@@ -91,12 +91,20 @@ def solve_exactly(columns: list[Column], request: Request) -> Answer:
     return choice, [solve_column(column, choice.lam) for column in columns]
 
 
+def _may_lie_deeper(choice: Choice, system: System) -> bool:
+    """Whether the modes that the eigenvalues lose, and pass off as noise, may hold signal or the rule's optimum."""
+    assert choice.spectrum is not None
+    fits_little = choice.spectrum.residual(choice.lam) > choice.spectrum.energies.weights.sum() / 2
+    return choice.verdict is not Verdict.FOUND or fits_little or system.dense.normal_equations.has_faint_columns
+
+
 def solve_by_gram_spectrum(columns: list[Column], request: Request) -> Answer | None:
     """Choose λ on the normal equations' eigenvalues and solve, unless they do not reach deep enough."""
     forms = _patiently(columns[0].system, lambda: [column.system.dense.gram_form for column in columns])
     if None in forms:
         return None
     choice = choose_from(forms, columns, request)
-    if not all(form.resolves(choice.lam) for form in forms):
-        return None
+    for form, column in zip(forms, columns, strict=True):
+        if not form.resolves(choice.lam) or (not form.is_complete and _may_lie_deeper(choice, column.system)):
+            return None
     return choice, [solve_column(column, choice.lam) for column in columns]

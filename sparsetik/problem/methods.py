@@ -3,10 +3,13 @@
 import math
 from functools import partial
 
+import numpy as np
+
+from ..backend.vectors import dot
 from ..rules.catalogue import Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
 from . import costs
-from .column import Column
+from .column import Column, Solution
 from .direct import Answer, choose_from, solve_by_gram_spectrum, solve_exactly
 from .iteration import default_maxiter
 from .request import Request
@@ -22,6 +25,7 @@ _SHORT_SOLVE, _SHORT_SEARCH = 15, 500
 _COST_OF_GAMMA = 6  # A Γ other than I makes either about this many times as long.
 _WATCHED_STEPS = 300  # Granted to an iteration that the user limits or watches, before a direct method takes over.
 _STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
+_SMALL_COLUMN = 0.03  # Its norm, beside the greatest.
 
 
 def _iterate(columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> Answer:
@@ -53,7 +57,9 @@ def _directly_within(budget: float, columns: list[Column], request: Request) -> 
             column.system.dense.has_low_rank for column in columns
         ):
             return solve_exactly(columns, request)
-        if costs.gram_spectrum_steps(system) < shared_budget and (answer := solve_by_gram_spectrum(columns, request)):
+        if costs.gram_spectrum_steps(system, request.columns_left) < shared_budget and (
+            answer := solve_by_gram_spectrum(columns, request)
+        ):
             return answer
     return solve_exactly(columns, request) if _direct_steps(system, request) <= budget else None
 
@@ -61,6 +67,29 @@ def _directly_within(budget: float, columns: list[Column], request: Request) -> 
 def _short_iteration(system: System, lam: float | Rule) -> float:
     steps = _SHORT_SEARCH * max(lam.most_probes / 8, 1) if isinstance(lam, Rule) else _SHORT_SOLVE
     return steps * (1 if system.plain else _COST_OF_GAMMA)
+
+
+def _overlooks_signal(lam: float | Rule, column: Column, solution: Solution) -> bool:
+    """Whether A's small columns may hold signal that x leaves in the residual.
+
+    A search for λ meets the large columns first, and can settle before it sees unknowns that are in small units.
+    """
+    system = column.system
+    # A target sets λ whatever the residual holds, and a solve that was stopped stays stopped.
+    if not isinstance(lam, Rule) or lam.name.startswith("target") or column.monitor.halt is Status.STOPPED:
+        return False
+    if system.ranks.team is not None or (squares := system.preconditioners.diagonal) is None:
+        return False
+    small = (squares > 0) & (squares < _SMALL_COLUMN**2 * squares.max())
+    if not (count := np.count_nonzero(small)):
+        return False
+    residual = column.data - system.A.forward(solution.x)
+    if dot(residual, residual) > dot(column.data, column.data) / 2:  # Nearly square, A would fit any residual well.
+        return True
+    gradient = system.A.backward(residual)
+    image = system.A.forward(np.divide(gradient, squares, out=np.zeros_like(gradient), where=small))
+    share_of_noise = (count + 5 * math.sqrt(2 * count)) / system.count
+    return dot(image, residual) ** 2 > max(share_of_noise, 0.1) * dot(image, image) * dot(residual, residual)
 
 
 def solve_columns(columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> Answer:
@@ -81,7 +110,7 @@ def solve_columns(columns: list[Column], request: Request, samples: dict[System,
     # Where a direct method is within reach, it takes over from an iteration that has cost more than it would.
     steps = _direct_steps(system, request) if free_choice else math.inf
     if free_choice and for_rule and not system.dense.has("gram_form"):
-        steps = min(steps, costs.gram_spectrum_steps(system) / request.columns_left)
+        steps = min(steps, costs.gram_spectrum_steps(system, request.columns_left) / request.columns_left)
     patience = max(steps / _STEPS_PER_SEARCH_STEP if for_rule else 2 * steps, _WATCHED_STEPS * watched)
     maxiter = request.maxiter or (default_maxiter(system) if math.isinf(patience) else math.inf)
     for column in columns:
@@ -90,6 +119,7 @@ def solve_columns(columns: list[Column], request: Request, samples: dict[System,
             column.monitor.milestone = max(steps / 3, _SHORT_SOLVE), request.rtol**0.25
     choice, solutions = _iterate(columns, request, samples)
     fell_short = any(item.status in (Status.MAXITER, Status.ILL_CONDITIONED) for item in solutions)
-    if patience < maxiter and (fell_short or choice.verdict is Verdict.UNRESOLVED):
+    overlooked = map(partial(_overlooks_signal, request.lam), columns, solutions)
+    if patience < maxiter and (fell_short or choice.verdict is Verdict.UNRESOLVED or any(overlooked)):
         return _directly_within(math.inf, columns, request) or solve_exactly(columns, request)
     return choice, solutions

@@ -25,13 +25,15 @@ class GramForm:
     def __init__(self, vectors: Array, fits: Array, penalties: Array, errors: Array, count: int) -> None:
         seen = fits > errors
         self._vectors, self._fits, self._penalties = vectors[:, seen], fits[seen], penalties[seen]
-        self._outside, self._is_complete = count - self._fits.size, self._fits.size >= min(count, len(vectors))
+        self._outside = count - self._fits.size
+        #: Whether no mode is lost.
+        self.is_complete = self._fits.size >= min(count, len(vectors))
         with np.errstate(divide="ignore"):
             self._nodes = np.sqrt(self._fits / self._penalties)
             self._deepest = float(np.sqrt(errors / penalties)[~seen].max(initial=0))
         self._highest = np.inf
         self.counts = Measure(self._nodes, np.ones(self._nodes.size)).with_node(0, self._outside)
-        self.floor = 1e-13 * self.counts.greatest() if self._is_complete else self._deepest
+        self.floor = 1e-13 * self.counts.greatest() if self.is_complete else self._deepest
         self.condition = np.inf
         if self._fits.size and not self._outside:
             gains = np.sqrt(self._fits) / np.linalg.norm(self._vectors, axis=0)
@@ -40,7 +42,7 @@ class GramForm:
     def resolves(self, lam: float) -> bool:
         """Whether an SVD would tell a rule nothing more near this λ."""
         clear = lam > _CLEARANCE * self._deepest and np.count_nonzero(self._nodes < lam) >= _FEWEST_BELOW
-        return bool(self._is_complete or clear) and _CLEARANCE * lam < self._highest
+        return bool(self.is_complete or clear) and _CLEARANCE * lam < self._highest
 
     def trace(self, lam: float) -> float:
         return float(np.sum(self._fits / (self._fits + lam**2 * self._penalties)))

@@ -1,6 +1,7 @@
 """Cholesky's method on Gram matrices: many times quicker than an SVD, where the conditioning allows it."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse
 from ..backend.vectors import Array
 
 _LEAST_RCOND = 1e-11
+_FAINT = 1e-4  # A column's norm, beside the greatest.
 
 
 class Cholesky:
@@ -68,6 +70,12 @@ class NormalEquations:
         self.fit = _gram(A.T).conj() if self.in_data_space else _gram(A)
         self.penalty = None if gamma is None else _gram(gamma)
         self._factored: tuple[float, Cholesky] | None = None
+
+    @cached_property
+    def has_faint_columns(self) -> bool:
+        """Whether some unknowns are in such small units that a Gram matrix's eigenvalues could lose them."""
+        squares = (abs(self.A) ** 2).sum(axis=0) if self.in_data_space else self.fit.diagonal().real
+        return bool(squares.min(where=squares > 0, initial=np.inf) < _FAINT**2 * squares.max())
 
     def is_factored(self, lam: float) -> bool:
         return self._factored is not None and self._factored[0] == lam

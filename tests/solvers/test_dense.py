@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.sparse
 
 import sparsetik as st
@@ -133,3 +134,83 @@ def test_products_with_a_block(form, dtype, rng):
     operator, right, left = as_operator(form(A), "A"), draw(rng, (20, 19), dtype), draw(rng, (30, 19), dtype)
     assert error(operator.apply_to_columns(right), A @ right) < 1e-6
     assert error(operator.apply_to_columns(left, adjoint=True), A.conj().T @ left) < 1e-6
+
+
+@pytest.mark.parametrize("rule", ["auto", "reml"])
+@pytest.mark.parametrize("units", ["graded", "irrelevant", "mixed"])
+def test_signal_beneath_the_eigenvalues_is_not_taken_for_noise(units, rule, rng):
+    scales = np.logspace(9, 0, 80) if units == "graded" else np.where(np.arange(80) < 20, 1e7, 1)
+    A, x = draw(rng, (200, 80)) * scales, draw(rng, 80) / scales
+    if units == "irrelevant":
+        x[:20] = 0
+    if units == "mixed":
+        turn = np.linalg.qr(draw(rng, (80, 80)))[0]
+        A, x = A @ turn, x @ turn
+    result = st.solve(A, noisy(A @ x, 1e-3, rng), rule)
+    assert error(result.x, x) < 0.01
+
+
+@pytest.mark.parametrize(("rows", "strength"), [(320, 0), (320, 1), (800, 1), (800, 10)])
+def test_a_search_that_overlooks_small_columns_hands_over(rows, strength, rng):
+    scales = np.where(np.arange(200) < 20, 1e7, 1)
+    A, x = draw(rng, (rows, 200)) * scales, draw(rng, 200) / scales
+    x[:20] *= strength
+    steps = []  # A callback makes the solve start with an iteration.
+    assert error(st.solve(A, noisy(A @ x, 1e-3, rng), callback=steps.append).x, x) < 0.01
+
+
+def test_many_columns_with_a_lambda_each_share_one_svd(rng, monkeypatch):
+    monkeypatch.delattr(np.linalg, "cholesky")
+    A = cusp(150, 120, float)
+    b = (A @ signal(120))[:, None] + 0.1 * draw(rng, (150, 60))
+    result = st.solve(A, b)
+    assert error(result.x[:, -1], tikhonov(A, b[:, -1], result.lam[-1])) < 1e-9
+
+
+def test_a_sparse_matrix_is_not_made_dense_to_look_for_a_low_rank(rng):
+    A = scipy.sparse.diags_array(
+        [np.exp(-(k**2) / 8) for k in range(-6, 7)], offsets=range(-6, 7), shape=(3000, 3000), format="csr"
+    )
+    problem = st.Problem(A)
+    assert error(problem.solve(noisy(A @ signal(3000), 0.01, rng), "gcv").x, signal(3000)) < 0.1
+    assert not problem.system().dense.has("matrices")
+
+
+def test_one_pass_keeps_single_precision_over_millions_of_rows(rng, threads):
+    threads(1)
+    A, b = rng.random((2_000_000, 4), np.float32) + 1, rng.random(2_000_000, np.float32) + 3
+    wide = A.astype(float)
+    assert error(st.lsqr(A, b, 1.0).x, np.linalg.solve(wide.T @ wide + np.eye(4), wide.T @ b)) < 1e-5
+
+
+@pytest.mark.parametrize("lam", [1e-3, 1e-2])
+@pytest.mark.parametrize("boundary", ["zero", "reflect"])
+@pytest.mark.parametrize("shape", [(400,), (21, 19)])
+def test_detail_that_a_lopsided_psf_moves_out_of_the_frame_converges_too(shape, boundary, lam, rng):
+    psf = np.exp(-np.indices((7,) * len(shape)).sum(axis=0))
+    A, gamma = st.Blur(psf / psf.sum(), shape, boundary).to_dense(), st.Gradient(shape).to_dense()
+    b = noisy(A @ (signal(len(A)) + 1), 0.003, rng)
+    result = st.deblur(b.reshape(shape), psf, lam, boundary=boundary, method="cgls")
+    assert result.converged
+    assert error(result.x.ravel(), tikhonov(A, b, lam, gamma)) < 1e-3
+
+
+def test_white_noise_is_not_taken_for_coloured():
+    example = st.gallery.shaw(150)
+    problem = st.Problem(example.A, gamma=st.Difference(150))
+    errors = [example.error(problem.solve(example.data(0.01, seed=seed)).x) for seed in range(30)]
+    assert np.quantile(errors, 0.7) < 0.2
+
+
+def test_coloured_noise_is_not_taken_for_signal(rng):
+    A, x = gaussian_blur(150, 3), signal(150)
+    noise = scipy.signal.lfilter([1], [1, -0.5], draw(rng, (8, 150)))
+    b = (A @ x + 0.01 * np.linalg.norm(A @ x) * noise / np.linalg.norm(noise, axis=1, keepdims=True)).T
+    assert max(error(column, x) for column in st.solve(A, b).x.T) < 0.2
+
+
+@pytest.mark.filterwarnings("ignore:beyond what Γ leaves free")
+def test_no_direct_method_takes_over_from_a_stopped_search(rng):
+    A = draw(rng, (300, 200)) * np.where(np.arange(200) < 20, 1e7, 1)
+    result = st.solve(A, A[:, 20:] @ draw(rng, 180), callback=lambda _: True)
+    assert (result.method, result.iterations) == ("hybrid", 1)
