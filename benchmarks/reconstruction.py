@@ -1,6 +1,8 @@
 """`reconstruct` and `fbp` beside ASTRA; how near the automatic λ is to the best; and the peak memory."""
 
+import tempfile
 import tracemalloc
+from contextlib import chdir, redirect_stdout
 from functools import lru_cache
 
 import numpy as np
@@ -8,8 +10,10 @@ import skimage.data
 import skimage.transform
 
 import sparsetik as st
+from sparsetik.cli.main import main
 
 from .comparison import Comparison, lsqr_steps_to, pylops_lsqr, relative_error
+from .inputs import noisy, scene
 from .problems import bare
 from .projectors import astra_algorithm, astra_projector, make_beam
 
@@ -89,18 +93,34 @@ def excess_error(beam, picture, noise):
     return errors[3] / min(errors)
 
 
-def peak_share(beam, weighted):
-    """The most that `reconstruct` holds beside its inputs, over eight volumes and four scans."""
-    z, y, x = np.ix_(*(np.linspace(-1, 1, size) for size in beam.domain_shape))
-    scan = beam @ (x**2 + y**2 + z**2 < 0.7).astype(np.float32).ravel()
-    scan += np.random.default_rng(0).standard_normal(scan.size, np.float32)
-    weights = np.exp(-scan / scan.max()) if weighted else None
-    st.reconstruct(scan, beam, weights=weights, rtol=1e-2)  # The compiler's memory is not the solver's.
+def _peak_share(beam, call):
+    """The most that a call allocates, over eight volumes and four scans."""
+    call()  # The compiler's memory is not the solver's.
     tracemalloc.start()
-    st.reconstruct(scan, beam, weights=weights, rtol=1e-2)
+    call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak / (4 * (8 * beam.shape[1] + 4 * beam.shape[0]))
+    return f"{peak / (4 * (8 * beam.shape[1] + 4 * beam.shape[0])):.2f}"
+
+
+def _reconstruct_share(kind, threads=2, weighted=False, **options):
+    beam = make_beam(kind, (64, 64, 64))
+    scan = noisy(beam @ scene(beam.domain_shape).astype(np.float32).ravel(), 0.05)
+    weights = np.exp(-scan / scan.max()) if weighted else None
+    st.set_threads(threads)
+    return _peak_share(beam, lambda: st.reconstruct(scan, beam, weights=weights, rtol=1e-2, **options))
+
+
+def _command_share():
+    """`ct` in cone beam, with all that it reads, on a sample that is taller than the detector."""
+    orbit = {"source_distance": 240, "detector_distance": 240, "detector_spacing": 2}
+    tall = st.ConeBeam((120, 80, 80), degrees=np.arange(80) * 4.5, detectors=(80, 80), **orbit)
+    scan = noisy(tall @ np.tile(scene((80, 80)).astype(np.float32).ravel(), 120)).reshape(tall.range_shape)
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in orbit.items()]
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(None):
+        np.save("scan.npy", (5000 * np.exp(-scan / 30)).astype(np.uint16))
+        line = ["ct", "scan.npy", "--flat=5000", "--degrees=0:360", *options, "-o", "volume.npy"]
+        return _peak_share(tall.replace(shape=(80, 80, 80)), lambda: main(line))
 
 
 def quality_table():
@@ -114,10 +134,12 @@ def quality_table():
 
 
 def memory_table():
-    yield "64³", "2 threads", "64 threads, with weights"
-    for kind in "parallel", "cone":
-        shares = []
-        for threads, weighted in (2, False), (64, True):
-            st.set_threads(threads)
-            shares.append(f"{peak_share(make_beam(kind, (64, 64, 64)), weighted):.2f}")
-        yield kind.title(), *shares
+    yield "Work", "Parallel beam", "Cone beam"
+    for label, options in {
+        "`reconstruct`, 64³, 2 threads": {},
+        "With weights, 64 threads": {"weighted": True, "threads": 64},
+        "With x ≥ 0": {"bounds": (0, None)},
+        "With total variation": {"penalty": "tv"},
+    }.items():
+        yield label, *(_reconstruct_share(kind, **options) for kind in ("parallel", "cone"))
+    yield "`ct`, 80³ of a sample taller than the detector, its input included", "", _command_share()
