@@ -1,21 +1,18 @@
 """Picks the method for columns that share one λ, and runs it."""
 
 import math
-from functools import partial
 
-import numpy as np
-
-from ..backend.vectors import dot
 from ..rules.catalogue import Rule, choose_or_fall_back
 from ..rules.choice import Choice, Verdict
 from . import costs
-from .column import Column, Solution
+from .column import Column
 from .direct import Answer, choose_from, solve_by_gram_spectrum, solve_exactly
 from .iteration import default_maxiter
 from .request import Request
 from .result import Status
 from .search.base import Search
 from .search.krylov import KrylovSearch
+from .search.small_columns import overlooked_norm
 from .search.traces import TraceSample
 from .search.trials import TrialSearch
 from .system import System
@@ -25,7 +22,11 @@ _SHORT_SOLVE, _SHORT_SEARCH = 15, 500
 _COST_OF_GAMMA = 6  # A Γ other than I makes either about this many times as long.
 _WATCHED_STEPS = 300  # Granted to an iteration that the user limits or watches, before a direct method takes over.
 _STEPS_PER_SEARCH_STEP = 4  # A step on the data brings about this many on probes and in the replay.
-_SMALL_COLUMN = 0.03  # Its norm, beside the greatest.
+
+
+def _search(search: Search, rule: Rule, request: Request) -> Answer:
+    choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
+    return choice, [search.finish(index, choice.lam) for index in range(len(search.columns))]
 
 
 def _iterate(columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> Answer:
@@ -36,9 +37,7 @@ def _iterate(columns: list[Column], request: Request, samples: dict[System, Trac
         choice = choose_from([column.system.periodogram for column in columns], columns, request)
     else:
         kind = KrylovSearch if system.covariance or (system.plain and not rule.needs_residuals) else TrialSearch
-        search: Search = kind(columns, request, samples)
-        choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
-        return choice, list(map(partial(search.finish, lam=choice.lam), range(len(columns))))
+        return _search(kind(columns, request, samples), rule, request)
     return choice, [column.iterate(choice.lam, request) for column in columns]
 
 
@@ -69,29 +68,6 @@ def _short_iteration(system: System, lam: float | Rule) -> float:
     return steps * (1 if system.plain else _COST_OF_GAMMA)
 
 
-def _overlooks_signal(lam: float | Rule, column: Column, solution: Solution) -> bool:
-    """Whether A's small columns may hold signal that x leaves in the residual.
-
-    A search for λ meets the large columns first, and can settle before it sees unknowns that are in small units.
-    """
-    system = column.system
-    # A target sets λ whatever the residual holds, and a solve that was stopped stays stopped.
-    if not isinstance(lam, Rule) or lam.name.startswith("target") or column.monitor.halt is Status.STOPPED:
-        return False
-    if system.ranks.team is not None or (squares := system.preconditioners.diagonal) is None:
-        return False
-    small = (squares > 0) & (squares < _SMALL_COLUMN**2 * squares.max())
-    if not (count := np.count_nonzero(small)):
-        return False
-    residual = column.data - system.A.forward(solution.x)
-    if dot(residual, residual) > dot(column.data, column.data) / 2:  # Nearly square, A would fit any residual well.
-        return True
-    gradient = system.A.backward(residual)
-    image = system.A.forward(np.divide(gradient, squares, out=np.zeros_like(gradient), where=small))
-    share_of_noise = (count + 5 * math.sqrt(2 * count)) / system.count
-    return dot(image, residual) ** 2 > max(share_of_noise, 0.1) * dot(image, image) * dot(residual, residual)
-
-
 def solve_columns(columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> Answer:
     """Choose λ if need be, and solve. `request` is in the system's units; `samples` outlives the call."""
     system, for_rule = columns[0].system, isinstance(request.lam, Rule)
@@ -119,7 +95,13 @@ def solve_columns(columns: list[Column], request: Request, samples: dict[System,
             column.monitor.milestone = max(steps / 3, _SHORT_SOLVE), request.rtol**0.25
     choice, solutions = _iterate(columns, request, samples)
     fell_short = any(item.status in (Status.MAXITER, Status.ILL_CONDITIONED) for item in solutions)
-    overlooked = map(partial(_overlooks_signal, request.lam), columns, solutions)
-    if patience < maxiter and (fell_short or choice.verdict is Verdict.UNRESOLVED or any(overlooked)):
+    can_factor, norm = patience < maxiter, None
+    if isinstance(rule := request.lam, Rule):
+        pairs = zip(columns, solutions, strict=True)
+        norms = (overlooked_norm(rule, column, solution.x, on_suspicion=can_factor) for column, solution in pairs)
+        norm = next(filter(None, norms), None)
+    if can_factor and (fell_short or choice.verdict is Verdict.UNRESOLVED or norm):
         return _directly_within(math.inf, columns, request) or solve_exactly(columns, request)
+    if isinstance(rule, Rule) and norm and not (system.covariance or any(column.monitor.halt for column in columns)):
+        return _search(TrialSearch(columns, request, {}, norm / (system.gamma_magnitude or 1)), rule, request)
     return choice, solutions

@@ -176,3 +176,12 @@ def test_strong_components_are_not_dropped_as_correlated_noise():
     example = gallery.shaw(200)
     result = st.solve(example.A, example.data(0.01, seed=201), gamma=st.Difference(200))
     assert example.error(result.x) < 0.2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("count", "unit"), [(1, 1e8), (30, 1e3), (30, 1e7)])
+def test_a_few_columns_in_large_units_do_not_hide_the_rest(count, unit, dtype, rng):
+    A = scipy.sparse.random_array((6000, 1500), density=0.007, rng=rng, data_sampler=rng.standard_normal)
+    x, units = rng.standard_normal(1500), np.where(np.arange(1500) < count, unit, 1)
+    b = noisy(A @ x, 0.05, rng).astype(dtype)
+    assert error(st.hybrid((A * units).astype(dtype), b).x, x / units) < 0.05

@@ -39,11 +39,17 @@ class _Trials:
 
 
 class TrialSearch(Search[_Trials]):
-    """Each trial starts from the projected solution, so all but the first few are short."""
+    """Each trial starts from the projected solution, so all but the first few are short.
+
+    The trials are counted from `balance`, by default the λ at which both terms weigh alike.
+    """
 
     coarse = True
 
-    def __init__(self, columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> None:
+    def __init__(
+        self, columns: list[Column], request: Request, samples: dict[System, TraceSample], balance: float | None = None
+    ) -> None:
+        self._balance = balance or columns[0].system.balance
         super().__init__(columns, request, samples)
         self._plan: list[float] = list(request.first_trials)
         self._lowest = -9 if np.finfo(self.dtype).bits == 32 else -24
@@ -79,10 +85,10 @@ class TrialSearch(Search[_Trials]):
         return 0
 
     def _trial(self, power: float) -> float:
-        return float(self.system.balance * _RATIO**power)
+        return float(self._balance * _RATIO**power)
 
     def project(self, system: System, vector: Array) -> _Trials:
-        return _Trials(system, vector, SolutionSubspace(system.A, system.penalty, vector, system.balance))
+        return _Trials(system, vector, SolutionSubspace(system.A, system.penalty, vector, self._balance))
 
     def _solve(self, trials: _Trials, lam: float, monitor: Monitor, column: Column | None) -> Step:
         # CGLS holds the fewest vectors, and no rule needs more accuracy than it gives.
@@ -136,7 +142,7 @@ class TrialSearch(Search[_Trials]):
             self.condition = condition_number(self.system.A, self.system.probes(self.dtype)[0])
             self._condition_known = True
             return None
-        position = math.log(choice.lam / self.system.balance, _RATIO)
+        position = math.log(choice.lam / self._balance, _RATIO)
         # Trials must lie on both sides of the choice.
         around = range(max(math.floor(position - 0.5), self._lowest), min(math.ceil(position + 0.5), _HIGHEST) + 1)
         missing = next((power for power in around if power not in self._plan), None)
