@@ -19,7 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Name a variable in a .mat, .npz or .h5 file as photo.mat:y."
     add = parser.add_argument
     add("image", metavar="IMAGE", help="PNG, JPEG, TIFF, an array file, or a folder of numbered slices")
-    add("--psf", required=True, help="a file, gaussian:SIGMA, disk:RADIUS or motion:LENGTH,DEGREES, in pixels")
+    add(
+        "--psf",
+        required=True,
+        help="a file, gaussian:SIGMA, disk:RADIUS or motion:LENGTH,DEGREES (anticlockwise), in pixels",
+    )
     options.add_output(parser, "the restored image: .png, .jpg, .tif, .npy, .npz, .mat, .h5 or .csv")
     add("--flip-psf", action="store_true", help="the PSF is stored as a correlation kernel: reverse its axes")
     add(
@@ -45,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from . import comparison, srgb
+    from . import comparison, srgb, trials
     from .files import paths, write_images
 
     sources = [arguments.image, arguments.psf, arguments.mask, arguments.weights, arguments.prior, arguments.background]
@@ -64,7 +68,12 @@ def run(arguments: Namespace) -> int:
         domain = st.Blur(psf, layout.frame, boundary=arguments.boundary).domain_shape
         keywords["gamma"] = options.named_gamma(arguments.gamma, domain)
     blurred = layout.fold(image.colour)
-    white = _white_of_linear_light(arguments, keywords, image, psf, layout)
+    # These are given in the units of the stored values, or mark pixels that would spoil a trial.
+    untried = any(keywords.get(name) is not None for name in ("mask", "weights", "background", "noise"))
+    middle = None if untried else trials.middle_of(blurred, psf, layout.channel_axis)
+    white = _white_of_linear_light(arguments, image, middle, psf)
+    if middle is not None and image.quantisation and keywords.get("lam", "auto") == "auto":
+        keywords["noise"] = trials.jpeg_noise(middle, psf, image.quantisation, linear=bool(white))
     if white:
         blurred = srgb.to_linear(blurred, white)
         keywords |= _in_linear_light(keywords, white)
@@ -85,20 +94,15 @@ def run(arguments: Namespace) -> int:
     return options.report(arguments, result, seconds, remark)
 
 
-def _white_of_linear_light(
-    arguments: Namespace, keywords: dict[str, Any], image: "Image", psf: "Array", layout: "Layout"
-) -> float | None:
+def _white_of_linear_light(arguments: Namespace, image: "Image", middle: "Array | None", psf: "Array") -> float | None:
     """The level of white if the image is to be deblurred in linear light, and None if as it is stored."""
-    from .srgb import was_blurred_as_light
+    from .trials import was_blurred_as_light
 
     if arguments.linear and image.white is None:
         raise ValueError("--linear needs an sRGB image: 8 bits, 16 bits, or values from 0 to 1")
     if arguments.linear is not None:
         return image.white if arguments.linear else None
-    # These are given in the units of the stored values, or mark pixels that would spoil the trial.
-    if any(keywords.get(name) is not None for name in ("mask", "weights", "background", "noise")):
-        return None
-    return image.white if was_blurred_as_light(layout.fold(image.colour), psf, layout.channel_axis) else None
+    return image.white if middle is not None and was_blurred_as_light(middle, psf) else None
 
 
 def _in_linear_light(keywords: dict[str, Any], white: float) -> dict[str, Any]:

@@ -102,8 +102,8 @@ def report(arguments: Namespace, result: Any, seconds: float, remark: str = "") 
         print(f"λ         {listed(result.lam)}")
         print(f"residual  {listed(result.residual_norm)}")
         if result.optimality is not None:
-            print(f"optimality {result.optimality:.1e}")
-        print(f"solver    {result.method}, {listed(result.iterations)} iterations, {seconds:.2f} s")
+            print(f"gradient  {result.optimality:.1e} of the prior's, after projection")
+        print(f"solver    {result.effort}, {seconds:.2f} s")
         print(f"status    {reworded(result.status, arguments)}")
         print(f"wrote     {arguments.output}" + (f" ({remark})" if remark else ""))
     return 0 if np.all(result.converged) else NOT_CONVERGED

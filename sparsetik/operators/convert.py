@@ -35,9 +35,9 @@ def as_operator(matrix: Any, name: str, *, check_adjoint: bool = False) -> Opera
         raise ValueError(f"{name} has masked entries; to leave a datum out, mask it in b or give it weight 0")
     array = np.asarray(matrix)
     if array.dtype.kind not in "biufc":
-        raise TypeError(
-            f"{name} must be an array of numbers, a sparse matrix or a LinearOperator, not {type(matrix).__name__}"
-        )
+        hint = "; a difference is sparsetik.Gradient(shape)" if isinstance(matrix, str) and "gamma" in name else ""
+        kinds = "an array of numbers, a sparse matrix or a LinearOperator"
+        raise TypeError(f"{name} must be {kinds}, not {type(matrix).__name__}{hint}")
     _check_shape(name, array.shape)
     dense = DenseMatrix(array)
     if not math.isfinite(dense.magnitude()):

@@ -46,8 +46,12 @@ def _picard(axes: "Axes", lam: float, history: Any, curves: Any) -> None:
 
 def _convergence(axes: "Axes", lam: float, history: Any, curves: Any) -> None:
     steps, measured = np.arange(1, len(history) + 1), history.error > 0
-    axes.semilogy(steps, np.where(measured, history.error, np.nan), ".-", label="estimated error of x")
-    axes.plot(steps, history.objective / (history.objective[0] or 1), ".-", label="objective, over its first value")
+    if measured.any():
+        axes.plot(steps, np.where(measured, history.error, np.nan), ".-", label="estimated error of x")
+    # The objective itself is mostly noise that no step can fit.
+    excess = np.abs(history.objective - history.objective[-1]) / (abs(history.objective[-1]) or 1)
+    axes.plot(steps, np.where(excess > 0, excess, np.nan), ".-", color="C1", label="objective's distance from its last")
+    axes.set_yscale("log" if measured.any() or excess.any() else "linear")
     if np.isnan(history.error).any():
         axes.axvspan(1, steps[np.isnan(history.error)][-1], color="0.92", label="search for λ")
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]

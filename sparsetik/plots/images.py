@@ -24,7 +24,8 @@ def before_and_after(before: Array, after: Array, titles: tuple[str, str] = ("Bl
         Plain text to go above each.
     """
     aspect = np.clip(before.shape[0] / before.shape[1], 0.2, 1.5)
-    figure = new_figure(figsize=(2 * _PANEL_INCHES + 0.2, aspect * _PANEL_INCHES + 0.36), dpi=100)
+    figure = new_figure(figsize=(2 * _PANEL_INCHES + 0.2, aspect * _PANEL_INCHES + 0.5), dpi=100)
+    figure.get_layout_engine().set(h_pad=0.1)  # type: ignore[union-attr, call-arg]
     for axes, image, title in zip(figure.subplots(1, 2), (before, after), titles, strict=True):
         axes.imshow(np.clip(image, 0, 1), cmap="gray", vmin=0, vmax=1)
         axes.set_title(title, parse_math=False)

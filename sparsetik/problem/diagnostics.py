@@ -7,7 +7,9 @@ import numpy as np
 
 from ..backend.vectors import Array
 from ..rules.choice import Choice, log_grid
+from ..spectral.spectrum import Measure
 
+_MOST_POINTS = 60
 _SPAN = 1000  # The curves reach this factor to either side of the chosen λ.
 
 
@@ -22,7 +24,8 @@ class Diagnostics:
     criterion : array or None
         What the rule minimised or, for a rule with a target, made equal to 1.
     singular_values, coefficients : array
-        The (generalised) singular values, or a projection's, and the size of the data's coefficient at each.
+        The (generalised) singular values, or a projection's, and the root mean square of the data's coefficients
+        at each.
     freedom : float or None
         tr H at the chosen λ.
     noise : float or None
@@ -40,6 +43,19 @@ class Diagnostics:
     noise: float | None
 
 
+def _per_datum(energies: Measure, counts: Measure) -> tuple[Array, Array]:
+    """The mean energy of a datum near each node, where a node stands for many and the counts have other nodes."""
+    inside = (counts.nodes > 0) & np.isfinite(counts.nodes)
+    nodes = np.unique(energies.nodes)[:: max(energies.nodes.size // _MOST_POINTS, 1)]
+
+    width = np.gradient(np.log(nodes))[:, None].clip(0.2, 1) if nodes.size > 1 else 1.0
+
+    def smoothed(at: Array, weights: Array) -> Array:
+        return np.exp(-((np.log(nodes[:, None] / at) / width) ** 2)) @ weights
+
+    return nodes, smoothed(*energies) / np.maximum(smoothed(counts.nodes[inside], counts.weights[inside]), 1)
+
+
 def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnostics | None:
     if (spectrum := choice.spectrum) is None:
         return None
@@ -47,10 +63,12 @@ def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnosti
     exact = np.array_equal(spectrum.counts.nodes, spectrum.energies.nodes)
     lams = log_grid(min(max(low, lam / (_SPAN if exact else 10)), lam / 3), max(min(high, lam * _SPAN), 3 * lam), 6)
     counts, (nodes, energies) = spectrum.counts, spectrum.energies
+    shown, traced = (nodes > 0) & np.isfinite(nodes), counts.greatest() > 0
+    nodes, energies = nodes[shown], energies[shown]
     if exact:
-        energies = energies / np.maximum(counts.weights, 1e-300)
-    shown = (nodes > 0) & np.isfinite(nodes)
-    traced = counts.greatest() > 0
+        energies = energies / np.maximum(counts.weights[shown], 1e-300)
+    elif traced and nodes.size:
+        nodes, energies = _per_datum(Measure(nodes, energies), counts)
     # Below the chosen λ, less of the signal is left in the residual.
     variance = spectrum.residual(lam / 3) / np.maximum(spectrum.residual_trace(lam / 3, 2), 1e-300)
     return Diagnostics(
@@ -58,8 +76,8 @@ def diagnose(choice: Choice, lam_unit: float, residual_unit: float) -> Diagnosti
         np.sqrt(spectrum.residual(lams)) * residual_unit,
         spectrum.penalty(lams) * (residual_unit / lam_unit),
         None if choice.criterion is None else choice.criterion(lams),
-        nodes[shown] * lam_unit,
-        np.sqrt(energies[shown]) * residual_unit,
+        nodes * lam_unit,
+        np.sqrt(energies) * residual_unit,
         float(spectrum.trace(lam)) if traced else None,
         math.sqrt(variance) * residual_unit if traced and spectrum.residual_trace(lam) > 0.5 else None,
     )

@@ -19,6 +19,7 @@ from . import costs
 from .column import Column, Solution
 from .request import Request
 from .result import Status
+from .search.small_columns import overlooked_norm
 from .system import System
 
 Answer = tuple[Choice, list[Solution]]
@@ -91,20 +92,28 @@ def solve_exactly(columns: list[Column], request: Request) -> Answer:
     return choice, [solve_column(column, choice.lam) for column in columns]
 
 
-def _may_lie_deeper(choice: Choice, system: System) -> bool:
+def _may_lie_deeper(rule: Rule, choice: Choice, form: GramForm, column: Column) -> bool:
     """Whether the modes that the eigenvalues lose, and pass off as noise, may hold signal or the rule's optimum."""
     assert choice.spectrum is not None
     fits_little = choice.spectrum.residual(choice.lam) > choice.spectrum.energies.weights.sum() / 2
-    return choice.verdict is not Verdict.FOUND or fits_little or system.dense.normal_equations.has_faint_columns
+    faint = column.system.dense.normal_equations.faint_columns
+    # Many columns fit any residual well, so only of a few can it be shown that they hold no signal.
+    if choice.verdict is not Verdict.FOUND or fits_little or faint > column.system.count / 10:
+        return True
+    x = np.ascontiguousarray(form.solve(column.data, choice.lam), column.data.dtype) if faint else None
+    return x is not None and overlooked_norm(rule, column, x) is not None
 
 
 def solve_by_gram_spectrum(columns: list[Column], request: Request) -> Answer | None:
     """Choose λ on the normal equations' eigenvalues and solve, unless they do not reach deep enough."""
+    assert isinstance(request.lam, Rule)
     forms = _patiently(columns[0].system, lambda: [column.system.dense.gram_form for column in columns])
     if None in forms:
         return None
     choice = choose_from(forms, columns, request)
     for form, column in zip(forms, columns, strict=True):
-        if not form.resolves(choice.lam) or (not form.is_complete and _may_lie_deeper(choice, column.system)):
+        if not form.resolves(choice.lam) or (
+            not form.is_complete and _may_lie_deeper(request.lam, choice, form, column)
+        ):
             return None
     return choice, [solve_column(column, choice.lam) for column in columns]

@@ -29,11 +29,6 @@ def _search(search: Search, rule: Rule, request: Request) -> Answer:
     return choice, [search.finish(index, choice.lam) for index in range(len(search.columns))]
 
 
-def _search(search: Search, rule: Rule, request: Request) -> Answer:
-    choice = choose_or_fall_back(search.choose, rule, request.noise, request.implied_noise)
-    return choice, [search.finish(index, choice.lam) for index in range(len(search.columns))]
-
-
 def _iterate(columns: list[Column], request: Request, samples: dict[System, TraceSample]) -> Answer:
     rule, system = request.lam, columns[0].system
     if not isinstance(rule, Rule):

@@ -138,6 +138,18 @@ class Result:
         """Whether x is the solution for `lam`, to the tolerance."""
         return self.status.converged
 
+    @property
+    def effort(self) -> str:
+        """The steps and the method, in words."""
+        if self.method == "direct":
+            tried = (
+                f"{self.iterations - 1} Krylov steps and "
+                if isinstance(self.history, History) and np.any(self.history.error)
+                else ""
+            )
+            return f"{tried}a direct solve"
+        return f"{self.iterations} step{'s' * (self.iterations != 1)} of {self.method}"
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result to an .npz file, atomically and without pickle."""
         from .saving import save_result
@@ -171,10 +183,9 @@ class Result:
             np.array2string(np.asarray(value), formatter={"float": "{:.4g}".format}, threshold=6)
             for value in (self.lam, self.residual_norm)
         )
-        steps = f"{self.iterations} step{'s' * (self.iterations != 1)}"
         optimality = "" if self.optimality is None else f", optimality = {self.optimality:.1e}"
         return (
-            f"Result: {'converged' if self.converged else 'not converged'} after {steps} of {self.method}\n"
+            f"Result: {'converged' if self.converged else 'not converged'} after {self.effort}\n"
             f"  x: {self.x.dtype} of shape {self.x.shape}, λ = {lam}, residual norm = {residual}{optimality}\n"
             f"  {self.status}"
         )

@@ -72,10 +72,10 @@ class NormalEquations:
         self._factored: tuple[float, Cholesky] | None = None
 
     @cached_property
-    def has_faint_columns(self) -> bool:
-        """Whether some unknowns are in such small units that a Gram matrix's eigenvalues could lose them."""
+    def faint_columns(self) -> int:
+        """How many unknowns are in such small units that a Gram matrix's eigenvalues could lose them."""
         squares = (abs(self.A) ** 2).sum(axis=0) if self.in_data_space else self.fit.diagonal().real
-        return bool(squares.min(where=squares > 0, initial=np.inf) < _FAINT**2 * squares.max())
+        return int(np.count_nonzero((squares > 0) & (squares < _FAINT**2 * squares.max())))
 
     def is_factored(self, lam: float) -> bool:
         return self._factored is not None and self._factored[0] == lam

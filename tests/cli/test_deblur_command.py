@@ -167,3 +167,16 @@ def test_a_real_photograph_gains_six_decibels(run, data):
 
     with PIL.Image.open("x.png") as restored:
         assert error(np.asarray(restored) / 65535) < error(stored["y"]) / 2
+
+
+def test_a_jpeg_is_not_taken_to_be_free_of_the_noise_that_compression_hid(run, rng):
+    sharp = skimage.data.camera()[60:260, 160:360].astype(float)
+    noisy = ndimage.convolve(sharp, gaussian_psf(2)) + 2.5 * rng.standard_normal(sharp.shape)
+    PIL.Image.fromarray(noisy.round().clip(0, 255).astype(np.uint8)).save("photo.jpg", quality=70)
+    with PIL.Image.open("photo.jpg") as photo:
+        photo.save("decoded.png")
+    errors = []
+    for name in "photo.jpg", "decoded.png":
+        run(f"deblur {name} --psf gaussian:2 --no-linear -o sharp.npy")
+        errors.append(np.linalg.norm(np.load("sharp.npy") - sharp))
+    assert errors[0] < 0.9 * min(errors[1], np.linalg.norm(noisy - sharp))

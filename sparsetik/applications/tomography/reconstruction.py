@@ -103,11 +103,6 @@ def reconstruct(
         outside = detect_outside(scan) if outside == "auto" else outside
         job.check_memory(outside, weighted=scan.weights is not None)
         outcome = job.solve(scan, outside)
-    return _as_result(outcome)
-
-
-def _as_result(outcome: Outcome) -> Result:
-    """What the user gets, with a warning if the solve fell short."""
     return single_result(outcome)
 
 
@@ -159,7 +154,7 @@ class Reconstruction:
         """Solve at a given λ for a finite scan as it is, whose arrays may be overwritten to save memory."""
         with self._ranks.collective():
             outcome = self._solve(scan, "ignore", self._request, self._x0, overwrite=True)
-        return _as_result(outcome)
+        return single_result(outcome)
 
     def _try_few_rows(self, scan: Scan, outside: str) -> Outcome:
         """The rule's outcome on a few rows, with the λ for the whole scan and no x."""

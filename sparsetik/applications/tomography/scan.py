@@ -42,6 +42,8 @@ def shaped_scan(name: str, values: ArrayLike, beam: Beam) -> Array:
             f"beam must be a ParallelBeam, FanBeam or ConeBeam, not {type(beam).__name__}; "
             "sparsetik.solve takes any other projector"
         )
+    if hasattr(values, "sinogram"):
+        raise TypeError(f"{name} must be an array; of what `correct` returns, pass .sinogram, and .weights as weights=")
     scan = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
     if scan.shape not in (beam.range_shape, beam.shape[:1]):
         axes = "angle, column" if len(beam.range_shape) == 2 else "angle, row, column"

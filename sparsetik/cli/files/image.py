@@ -21,6 +21,8 @@ class Image:
         Whether the last colour sample is opacity.
     from_array : bool
         Whether it came from an array file, so that `axes` and `alpha` are only a guess from its shape.
+    quantisation : float
+        A JPEG's mean quantisation step at its nine lowest frequencies, or 0.
     imagej : dict or None
         ImageJ's calibration, if the file was ImageJ's.
     tiff_tags : dict
@@ -31,6 +33,7 @@ class Image:
     axes: str
     alpha: bool = False
     from_array: bool = False
+    quantisation: float = 0.0
     icc_profile: bytes | None = None
     dpi: tuple[float, float] | None = None
     imagej: dict[str, Any] | None = None

@@ -67,11 +67,12 @@ def _read_photo(path: Path) -> Image:
         else:
             mode = "L" if photo.mode in ("1", "L", "LA") else "RGB"
             pixels = np.asarray(photo.convert(mode + "A" * photo.has_transparency_data))
-        axes = "YXS"[: pixels.ndim]
+        axes, tables = "YXS"[: pixels.ndim], getattr(photo, "quantization", None)
         return Image(
             upright(pixels, axes, photo.getexif().get(Base.Orientation, 1)),
             axes,
             alpha=pixels.shape[2:] in ((2,), (4,)),
+            quantisation=float(np.reshape(tables[min(tables)], (8, 8))[:3, :3].mean()) if tables else 0.0,
             icc_profile=None if photo.mode == "CMYK" else photo.info.get("icc_profile"),
             dpi=photo.info.get("dpi"),
         )

@@ -101,7 +101,7 @@ class SlabReconstruction:
         budget.require(budget.needed(beam, searching), "choosing λ" if searching else "this scan")
         scan = self._raw.prepared(beam, rows)
         if searching:
-            self._announce(f"choosing λ on rows {rows.start} to {rows.stop - 1}")
+            self._announce(f"choosing λ on {rows.stop - rows.start} of {self._beam.range_shape[1]} rows")
             keywords: dict[str, Any] = self._keywords | {"rtol": TRIAL_RTOL}
             trial = reconstruct(scan.sinogram, beam, outside=self.outside, weights=scan.weights, **keywords)
             lam, report, budget.compiled = trial.lam * factor, SlabReport.of(trial, 0.0), True
@@ -159,7 +159,7 @@ class SlabReconstruction:
 
     def _slab(self, number: int) -> tuple[Array, SlabReport]:
         start, stop = self.plan.edges[number : number + 2]
-        self._announce(f"slab {number + 1} of {self.slab_count}: slices {start} to {stop - 1}")
+        self._announce(f"slab {number + 1} of {self.slab_count}: {stop - start} of {self.plan.edges[-1]} slices")
         if team := self._ranks.team:
             team.check_peers()
         first, last = max(start - self.plan.halo, 0), min(stop + self.plan.halo, self._beam.domain_shape[0])
