@@ -87,27 +87,19 @@ def build(case, rng):
     return form(A), A.astype(np.promote_types(dtype, float)), b, gamma, options
 
 
-def lengths(image, width):
-    return np.linalg.norm(image.reshape(width, -1), axis=0)
-
-
 def minimiser(A, b, gamma, ridge, thresholds, width, lower, upper):
-    """Of ‖A x − b‖² + ridge ‖Γx‖² + Σ thresholds × the lengths of Γx within bounds, by dense ADMM."""
-    both, rows = np.vstack([gamma, np.eye(SIZE)]), len(gamma)
-    hessian, pull = 2 * (A.conj().T @ A + ridge * gamma.conj().T @ gamma), 2 * A.conj().T @ b
-    split = multiplier = np.zeros(len(both))
-    for rho in [1.0, 10.0, 0.1, 100.0, 0.01] * 20:
-        inverse = np.linalg.inv(hessian + rho * both.conj().T @ both)
-        for _ in range(200):
-            image = both @ (inverse @ (pull + both.conj().T @ (rho * split - multiplier)))
-            before, split = split, image + multiplier / rho
-            kept = np.maximum(1 - thresholds / rho / np.maximum(lengths(split[:rows], width), 1e-100), 0)
-            split[:rows] *= np.tile(kept, width)
-            split.real[rows:] = np.clip(split.real[rows:], lower, upper)
-            multiplier = multiplier + rho * (image - split)
-        if max(np.abs(image - split).max(), rho * np.abs(split - before).max()) < 1e-8:
-            return split[rows:]
-    raise AssertionError("the reference did not converge")
+    """Of ‖A x − b‖² + ridge ‖Γx‖² + Σ thresholds × the lengths of Γx within bounds, by Clarabel."""
+    cp = pytest.importorskip("cvxpy")
+    x, unit = cp.Variable(SIZE, complex=np.iscomplexobj(A)), min(np.min(thresholds), 1)  # A faint penalty still counts.
+    image = gamma.astype(np.promote_types(gamma.dtype, float)) @ x
+    lengths = cp.norm(cp.reshape(cp.abs(image), (width, -1), "C"), axis=0) if width > 1 else cp.abs(image)
+    total = cp.sum_squares((A @ x - b) / np.sqrt(unit)) + cp.sum(cp.multiply(thresholds / unit, lengths))
+    total += ridge / unit * cp.sum_squares(image) if ridge else 0
+    limits = [x[i] >= lower[i] for i in np.flatnonzero(np.isfinite(lower))]
+    limits += [x[i] <= upper[i] for i in np.flatnonzero(np.isfinite(upper))]
+    with warnings.catch_warnings(action="ignore"):  # It gets as near to these tolerances as it can.
+        cp.Problem(cp.Minimize(total), limits).solve("CLARABEL", tol_gap_abs=1e-13, tol_gap_rel=1e-13, tol_feas=1e-13)
+    return x.value
 
 
 def expected(case, A, b, gamma, result, weights, prior, lower, upper):
@@ -122,11 +114,15 @@ def expected(case, A, b, gamma, result, weights, prior, lower, upper):
     thresholds, ridge = squares if case.penalty == "elastic net" else (squares, 0)
     if case.penalty == "l0.5":  # A local minimum is the minimum under its own tangents.
         sizes = np.abs(gamma @ (result.x - prior))
-        thresholds = squares / 2 / np.sqrt(np.where(sizes < 1e-3, 1e-20, sizes))
+        thresholds = squares / 2 / np.sqrt(np.where(sizes < 1e-3, 1e-10, sizes))
     return prior + minimiser(A, b, gamma, ridge, thresholds, width, *bounds)
 
 
-@pytest.mark.parametrize("seed", range(200))
+# Few data and a faint penalty; a ρ that runs away; many reweightings; an answer of zero.
+HARD_SEEDS = [209, 264, 715, 876, 1129, 1256, 1753, 1983, 2910, 3764, 1035, 1845, 2021, 1980, 4684, 1984]
+
+
+@pytest.mark.parametrize("seed", [*range(200), *HARD_SEEDS])
 def test_a_combination_is_right_or_refused_with_the_reason(seed):
     rng = np.random.default_rng(seed)
     case = choose(rng)

@@ -28,7 +28,8 @@ def objective(x, A, b, terms, weights=1.0, prior=0.0):
     return total
 
 
-def minimiser(A, b, terms, weights=1.0, prior=0.0, bounds=(None, None)):
+def minimiser(A, b, terms, weights=1.0, prior=0.0, bounds=(None, None), unit=1.0):
+    """The objective is measured in `unit`, so that a faint penalty can stand above the solver's tolerance."""
     cp = pytest.importorskip("cvxpy")
     size = A.shape[1]
     x = cp.Variable(size, complex=np.iscomplexobj(b))
@@ -41,5 +42,5 @@ def minimiser(A, b, terms, weights=1.0, prior=0.0, bounds=(None, None)):
             total += lam**2 * (cp.sum_squares(image) if kind == "l2" else cp.norm1(image))
     lower, upper = bounds
     limits = ([] if lower is None else [x >= lower]) + ([] if upper is None else [x <= upper])
-    cp.Problem(cp.Minimize(total), limits).solve(solver="CLARABEL")
+    cp.Problem(cp.Minimize(total / unit), limits).solve(solver="CLARABEL")
     return x.value

@@ -18,7 +18,7 @@ def test_solve_takes_a_penalty_and_bounds(run, saved):
     printed = run("solve p.npz:A p.npz:b --penalty tv --shape 3x4 --lam 1 --lower -0.1 --upper 0.1 -o x.npy")
     exact = st.solve(saved["A"], saved["b"], 1, gamma=st.Gradient((3, 4)), penalty="tv", bounds=(-0.1, 0.1))
     np.testing.assert_allclose(np.load("x.npy").ravel(), exact.x)
-    assert "optimality" in printed.out
+    assert "after projection" in printed.out
 
 
 def test_deblur_takes_photon_counts(run, saved):

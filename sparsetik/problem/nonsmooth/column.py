@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backend.vectors import Array, dot
+from ...backend.vectors import Array
 from ...krylov.convergence import Step
 from ...operators.composed import Identity
 from ..column import Column
@@ -31,6 +31,7 @@ from .units import Units
 _LARGEST_LAM = float(np.finfo(np.float32).max) ** 0.25  # As good as any larger one, and safe to square.
 # A fit has settled once half as many steps again change the objective by this share of the squared residual.
 _SETTLED_FIT, _FIRST_CHECK = 0.01, 10
+_REWEIGHTED_SOLVES = 10  # A power below 1 takes the steps of up to so many whole solves.
 _FAINT_RIDGE, _START_RTOL, _START_STEPS = 1e-3, 1e-3, 50
 
 
@@ -90,12 +91,8 @@ class ColumnSolver:
 
     def freedom(self) -> float | None:
         """tr H where it is a count: of the unknowns that neither a bound nor zero holds, if nothing else acts."""
-        box, x = self.objective.box, self.x
-        if box is None or self.objective.norms or self.objective.ridge:
-            return None
-        thresholds, lower, upper = box.settings(x)
-        free = ((x > lower) & (x < upper) & ((x != 0) | (thresholds == 0))).astype(x.dtype)
-        return dot(free, free)
+        box = self.objective.box
+        return None if box is None or self.objective.norms or self.objective.ridge else box.count_free(self.x)
 
     def fit(self, lams: Sequence[float], rtol: float) -> None:
         """A trial that is wanted for the size of its residual, with powers below 1 taken as 1."""
@@ -126,7 +123,8 @@ class ColumnSolver:
         self, callback: Any = None, checkpointing: Checkpointing | None = None, maxiter: int | None = None
     ) -> Column:
         monitor = Monitor(callback, self._bar, self._present, 1.0, self.residual_unit, checkpointing)
-        monitor.limit = maxiter or default_maxiter(self.objective.system)
+        solves = _REWEIGHTED_SOLVES if any(power_of(term.kind) < 1 for term in self._terms) else 1
+        monitor.limit = maxiter or solves * default_maxiter(self.objective.system)
         return Column(self.objective.system, self.objective.data, None, monitor)
 
     def _set_lams(self, lams: Sequence[float], *, convex: bool = False) -> list[Power]:

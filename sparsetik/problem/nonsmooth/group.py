@@ -17,6 +17,8 @@ from ..search.traces import TraceSample
 from ..system import System
 from .column import ColumnSolver
 
+_FAINTEST = 1e-5  # The share of a typical entry of Γx that the faintest penalty takes away.
+
 
 @dataclass
 class ColumnGroup:
@@ -56,6 +58,18 @@ class ColumnGroup:
             part = part._replace(x0=self.starts.pop(index, part.x0))
             self._solvers[index] = ColumnSolver(system, part, self.terms, self.dtype, self.request, self.bar)
         return self._solvers[index]
+
+    def typical_size(self, term: CheckedTerm) -> float:
+        """About how large an entry of Γx is, if x is rough and explains the data."""
+        objective, unknowns = self.solvers[0].objective, self.systems[0].whole_shape[1]
+        size = math.sqrt(objective.squared_norm(objective.data) / unknowns) / objective.magnitude
+        return size * self.solvers[0].x_unit * term.gamma.magnitude()
+
+    def faintest_lam(self, term: CheckedTerm) -> float:
+        """The λ below which a term of power 1 hardly changes a fit that is exact, and only makes it hard to find."""
+        first = self.solvers[0]
+        gain = first.objective.magnitude * first.residual_unit / first.x_unit / (term.gamma.magnitude() or 1.0)
+        return gain * math.sqrt(2 * _FAINTEST * self.typical_size(term))
 
     def trial_spread(self, lams: Sequence[float], rtol: float) -> float:
         """The weighted residual's standard deviation at these λ, with powers below 1 taken as 1.

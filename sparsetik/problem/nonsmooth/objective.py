@@ -62,6 +62,11 @@ class Objective:
         """The norm of the gradient at the prior."""
         return norm(self.A.backward(self.data))
 
+    @property
+    def least_size(self) -> float:
+        """The norm that x's error is relative to where x is smaller, because a norm of Γx can make it zero."""
+        return 1e-3 * math.sqrt(self.squared_norm(self.data)) / (self.magnitude + self.ridge / self.magnitude)
+
     def gram_diagonal(self) -> Array | None:
         """The squared norms of A's columns, if A knows them or `probe_columns` has found them to differ."""
         return self.A.gram_diagonal() if self._probed_diagonal is None else self._probed_diagonal

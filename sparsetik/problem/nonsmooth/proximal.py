@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ...backend.sums import global_sums
 from ...backend.vectors import Array, dot
 from ...operators.base import Operator
 from ...operators.composed import Identity, Multiple
@@ -115,6 +116,11 @@ class Box(ProximalTerm):
     def settings(self, like: Array) -> list[Any]:
         """The thresholds and both bounds, as the kernels take them."""
         return [_cast(values, like) for values in (self.thresholds, self.lower, self.upper)]
+
+    def count_free(self, x: Array) -> float:
+        """How many unknowns neither a bound nor zero holds."""
+        thresholds, lower, upper = self.settings(x)
+        return global_sums([float(np.count_nonzero((x > lower) & (x < upper) & ((x != 0) | (thresholds == 0))))])[0]
 
     def magnitudes(self, image: Array) -> Array:
         return np.abs(image)

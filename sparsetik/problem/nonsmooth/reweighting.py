@@ -37,7 +37,8 @@ def minimise_powers(powers: list[Power], minimiser: Minimiser, run: Callable[[fl
         if not status.converged:
             break
         x = minimiser.method.x.astype(objective.data.dtype)
-        if before is not None and combine(before, x, 1.0, -1.0) <= (max(rtol, 1e-12) * norm(x)) ** 2:
+        allowed = max(rtol, 1e-12) * max(norm(x), objective.least_size)
+        if before is not None and combine(before, x, 1.0, -1.0) <= allowed**2:
             break
         before = None if blunting else x
     return worst([status, Status.LOCAL_MINIMUM])

@@ -11,7 +11,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ....backend.vectors import Array, combine, norm, scaled
+from ....backend.vectors import Array, combine, dot, norm, scaled
 from ....krylov.convergence import Step
 from ....operators.base import Operator
 from ....operators.composed import Identity
@@ -23,11 +23,14 @@ from .error_estimate import ErrorEstimate
 
 RELAXATION = 1.8
 _LEAST_RHO, _FIRST_RHO = 1e-8, 0.4  # Relative to the mean of the Hessian's diagonal.
+_LEAST_SINGLE_RHO = 3e-7  # Below this, the step in x needs double precision.
 _MOST_RHO = {4: 3e3, 8: 1e6}  # By the bytes in a number: a multiplier holds x's rounding errors times ρ.
 _LEAST_CHANGE, _MOST_CHANGE = 1.15, 4.0  # The factors by which a ρ may change at the end of a window.
 _FAINT, _FAINTEST = 0.1, 3e-3  # The contrast below which rtol is tightened, and the least factor on it.
 _SAMPLE = 2**14  # Entries from which a split's travel is judged.
 _MOST_DRAG = 100.0  # At λ = 0 no ρ is small enough to be usual.
+_BALANCED = 0.1  # Until the imbalance is below this, small moves only show that x crawls.
+_USUAL_WINDOWS = 2.0  # In about so many windows, a penalty could move its split all the way to zero.
 
 
 def symbols_of(gammas: Iterable[Operator], transform: Transform, dtype: DTypeLike) -> list[Array] | None:
@@ -77,7 +80,7 @@ class _Split:
         self.term, self.rho = term, rho
         self.state = term.gamma.forward(x).copy()
         self.z = term.prox(self.state, 1 / rho)
-        self.squared_gap = 0.0
+        self.value = self.squared_gap = 0.0
         #: Whether ρ last fell as fast as it may, because the multiplier hardly moves.
         self.is_slack = False
         self._balance = Balance(self.z, bias)
@@ -86,6 +89,10 @@ class _Split:
         multiplier = scaled(self.state, self.rho)
         combine(multiplier, self.z, -self.rho, 1.0)
         return multiplier
+
+    def steps_to_vanish(self) -> float:
+        """How many steps the term's own pull would take to bring z to zero against ρ."""
+        return self.rho * dot(self.z, self.z) / self.value if self.value else 0.0
 
     def rebalance(self, scale: float) -> bool:
         """Adapt ρ, keeping z and the multiplier, and say whether it changed."""
@@ -103,6 +110,8 @@ class ADMM(Method):
 
     #: The factor on a norm's balanced ρ that measures best with the subclass's step in x.
     _norm_bias: float
+    #: The share of the penalty's gradient that inexact steps in x have yet to balance.
+    _imbalance = 0.0
 
     def __init__(self, objective: Objective, x: Array, visible: Callable[[Array], Array]) -> None:
         super().__init__(objective)
@@ -148,9 +157,9 @@ class ADMM(Method):
         for index, split in enumerate(self._splits):
             term, image = split.term, scratch[: split.z.size]
             term.gamma.apply(x, image)
-            value, split.squared_gap = term.admm_step(image, split.state, split.z, 1 / split.rho, RELAXATION)
+            split.value, split.squared_gap = term.admm_step(image, split.state, split.z, 1 / split.rho, RELAXATION)
             term.gamma.apply_adjoint(image, gradient, split.rho, float(bool(ridge or index)))
-            penalty += 2 * value
+            penalty += 2 * split.value
         return penalty
 
     def _gap(self) -> float:
@@ -158,26 +167,39 @@ class ADMM(Method):
         return math.sqrt(max(split.squared_gap for split in self._splits))
 
     def _drag(self) -> float:
-        """By how much more than usual the box's ρ slows the parts of x that only the squared penalty determines.
+        """By how much more than usual ρ slows the parts of x that only the penalty determines.
 
         Their moves understate their error by as much.
         """
         objective, box = self.objective, self._splits[-1]
         if not objective.is_box_and_squares:
-            return 1.0
+            steps = max(split.steps_to_vanish() for split in self._splits)
+            return max(steps / (_USUAL_WINDOWS * self._estimate.window), 1.0)
         if box.is_slack and box.rho > objective.ridge:  # The bounds hold so little that ρ has much further to fall.
             return box.rho / max(objective.ridge, _LEAST_RHO * objective.magnitude**2)
         usual = math.sqrt(objective.ridge) * objective.magnitude
         return max(box.rho / max(usual, box.rho / _MOST_DRAG), 1.0)
 
-    def _has_converged(self, rtol: float) -> bool:
-        """End a window of steps, and update the error."""
+    def _needs_double(self, stuck: bool) -> bool:
+        """Whether single precision loses a norm's pull, because it leaves x `stuck` or ρ has had to fall very far."""
+        if self._x.real.itemsize == 8 or not self.objective.norms:
+            return False
+        first = self._splits[0]
+        return first.steps_to_vanish() > 0 and (stuck or first.rho < _LEAST_SINGLE_RHO * self.objective.magnitude**2)
+
+    def _is_final(self, rtol: float) -> bool:
+        """End a window of steps, and update the error. If x is final with a large error, rounding has stopped it."""
         objective, estimate, rounding = self.objective, self._estimate, 30 * float(np.finfo(self._x.dtype).eps)
-        least = 1e-3 * math.sqrt(objective.squared_norm(objective.data)) / objective.magnitude  # x may be zero.
+        least = objective.least_size
         gap = self._gap() / (max(norm(self._x), least) or 1.0)
-        moved = estimate.measure(self.x)
+        moved, drag = estimate.measure(self.x, least if objective.norms else 0.0), self._drag()
         at_rest = moved <= rounding and not self._splits[-1].is_slack
-        estimate.error = min(max(moved if at_rest else moved * self._drag(), gap), 1.0)
+        crawls = self._imbalance > _BALANCED and any(split.steps_to_vanish() for split in self._splits)
+        if self._needs_double(at_rest and (crawls or drag > _MOST_DRAG)):
+            estimate.error = 1.0
+            return True
+        remaining = moved if at_rest else max(moved * drag, self._imbalance if crawls else 0.0)
+        estimate.error = min(max(remaining, gap), 1.0)
         if estimate.error <= rtol and objective.norms:  # A high pedestal is not to hide the edges on top of it.
             rtol *= min(max(estimate.contrast() / _FAINT, _FAINTEST), 1.0)
         return estimate.error <= max(rtol, rounding)
@@ -194,7 +216,7 @@ class ADMM(Method):
             value = self._advance(gradient, scratch)
             if self._estimate.is_due():
                 changed = self._rebalance()
-                final = self._has_converged(rtol)
+                final = self._is_final(rtol)
                 if changed and not final:
                     self._set_weights(self._weights())
             yield checked_step(self.x, value, self._estimate.error, final)

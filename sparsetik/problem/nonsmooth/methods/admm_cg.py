@@ -4,11 +4,12 @@ The data's gradient is carried along, so a step costs one product each way and a
 `krylov.cg`, which would begin by forming it, is not used.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ....backend.vectors import Array, combine, dot
+from ....backend.vectors import Array, combine, dot, norm
 from ....operators.base import Operator
 from ....operators.transforms import Transform
 from ..objective import Objective
@@ -16,6 +17,7 @@ from .admm import ADMM, inverse_of_sum, symbols_of
 
 _REDUCTION, _MOST_INNER = 0.3, 50  # The inner steps end once the squared gradient has fallen to this share.
 _SINGLE_STEPS = 150  # With a symbol for A, one inner step serves best, unless the solve drags on beyond this.
+_STIFF = 3.0  # A ρ above this, relative to the mean of the diagonal of AᴴA, takes a closer inner solve.
 _REFRESH_EVERY = 100  # The recurrences drift.
 
 
@@ -54,6 +56,9 @@ class ConjugateGradientADMM(ADMM):
 
     def _set_weights(self, weights: list[float]) -> None:
         self._gram_weights = weights
+        # Under a large ρ, the gradient says little about the parts of x that Γ does not see.
+        stiffness = 1.0 if self._transform else max(weights) / self.objective.magnitude**2 / _STIFF
+        self._reduction = _REDUCTION / max(stiffness, 1.0) ** 2
         self._gains = None if self._symbols is None else inverse_of_sum(self._symbols, [1.0, *weights])
 
     def _precondition(self, gradient: Array) -> Array:
@@ -82,8 +87,8 @@ class ConjugateGradientADMM(ADMM):
         penalty = self._move_splits(gradient, scratch)
         if self._age >= _REFRESH_EVERY:
             self._refresh()
-        misfit = self.objective.squared_norm(self._residual)
-        combine(gradient, self._data_gradient, 1.0, 1.0)
+        misfit, pull = self.objective.squared_norm(self._residual), norm(gradient)
+        self._imbalance = math.sqrt(combine(gradient, self._data_gradient, 1.0, 1.0)) / (pull or math.inf)
         direction = self._precondition(gradient)
         first = square = dot(gradient, direction)
         for _ in range(_MOST_INNER):
@@ -95,7 +100,7 @@ class ConjugateGradientADMM(ADMM):
                 break
             descent, previous = self._precondition(gradient), square
             square = dot(gradient, descent)
-            if square <= _REDUCTION * first:
+            if square <= self._reduction * first:
                 break
             combine(direction, descent, 1.0, square / previous)
         return misfit + penalty

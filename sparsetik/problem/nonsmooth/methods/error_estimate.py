@@ -34,10 +34,10 @@ class ErrorEstimate:
         self.window = max(self.window, math.ceil(_WINDOW_SHARE * self._steps))
         return self._steps - self._marked_at >= self.window
 
-    def measure(self, x: Array) -> float:
-        """End the window at x, and return the error."""
+    def measure(self, x: Array, least_size: float = 0.0) -> float:
+        """End the window at x, and return the error, relative to at least `least_size`."""
         seen = self._visible(x).ravel()
-        move, size = math.sqrt(combine(self._mark, seen, 1.0, -1.0)), norm(seen)
+        move, size = math.sqrt(combine(self._mark, seen, 1.0, -1.0)), max(norm(seen), least_size)
         ratio = min(max(move / self._move, _FASTEST), _SLOWEST) if self._move else _SLOWEST
         self.error = min(move * ratio / (1 - ratio) / size, 1.0) if size else float(move > 0)
         self._mark[:], self._marked_at, self._move = seen, self._steps, move

@@ -18,6 +18,7 @@ from .base import Method, checked_step
 
 _LEAST_RHO, _FIRST_RHO, _MOST_RHO = 1e-13, 1e-3, 1e7  # Relative to the Hessian's diagonal.
 _MOST_INNER, _MOST_OUTER = 20, 100
+_BALANCED = 1e-2  # The share of the nonsmooth terms' gradient that may be left unbalanced.
 
 
 def _line_search(derivative: Callable[[float], float], first: float) -> float:
@@ -128,9 +129,14 @@ class Newton(Method):
             self._splits = [term.prox(s, 1 / rho) for term, s, rho in zip(terms, shifted(), rhos, strict=True)]
             x = self.x
             yield smooth_part(x)[0] + 2 * sum(term.value(gamma @ x) for term, gamma in self._pairs())
-            step, flat = norm(direction) / self._size(diagonal), norm(gradient) <= 100 * rtol * objective.first_gradient
-            if step <= (max(rtol, 1e-14) if flat else 1e-14) or first >= 0:
+            flat = norm(gradient) <= self._allowed_gradient(norm(gradient - smooth_gradient), rtol)
+            if norm(direction) / self._size(diagonal) <= (max(rtol, 1e-14) if flat else 1e-14) or first >= 0:
                 return
+
+    def _allowed_gradient(self, pull: float, rtol: float) -> float:
+        """A corner can make a step short, so the gradient must be small too, even beside a faint term's `pull`."""
+        scale = self.objective.first_gradient
+        return min(100 * rtol * scale, max(_BALANCED * pull, 1e-14 * scale) if pull else math.inf)
 
 
 def _solve_damped(matrix: Array, right: Array, damping: Array) -> Array:

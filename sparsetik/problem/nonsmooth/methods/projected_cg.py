@@ -13,6 +13,7 @@ import numpy as np
 from ....backend.compilation import kernel
 from ....backend.vectors import Array, combine, dot
 from ....krylov.convergence import Step
+from ....operators.composed import Identity
 from ....operators.transforms import corner
 from ..objective import Objective
 from ..sweeps import Values, entry, sweep
@@ -20,6 +21,8 @@ from .base import Method, checked_step
 from .error_estimate import ErrorEstimate
 
 _SUFFICIENT_DECREASE, _BACKTRACK = 0.05, 0.4
+_USUAL_SLACK = 3.0  # The factor by which the true error may exceed its estimate.
+_VANISHED = 1e-70  # A squared slope whose entries are about to underflow in single precision.
 _LEAST_DESCENT = 0.1  # A direction with less than this share of the steepest one's slope restarts the recurrence.
 
 
@@ -65,14 +68,29 @@ class ProjectedCG(Method):
         objective = self.objective
         return objective.A.apply(direction, image) + (objective.ridge and objective.ridge_gradient(direction, scratch))
 
+    def _unseen_curvature(self) -> float:
+        """About the least curvature, along a direction as long as x, that the steps may have missed.
+
+        Only the data act on what Γ leaves free. With more free unknowns than data, only the penalty acts on some.
+        """
+        objective, x = self.objective, self._x
+        square = dot(x, x)
+        of_data = math.inf if isinstance(objective.ridge_gamma, Identity) else objective.magnitude**2 * square
+        underdetermined = self._box.count_free(x) > objective.system.count
+        of_penalty = objective.ridge * square + self._box.value(x) if underdetermined else math.inf
+        return _USUAL_SLACK * min(of_data or math.inf, of_penalty or math.inf)
+
     def _judge(
         self, value: float, steepness: float, least: float, greatest: float, scales: Values, rtol: float
     ) -> bool:
         """Update the error from the scaled subgradient's norm and the range of curvatures, and say if x is final."""
         x, estimate = self._x, self._estimate
         size = math.sqrt(dot(x, (x / scales).astype(x.dtype, copy=False))) or 1.0
-        estimate.error = max(estimate.measure(x), min(steepness / least / size, 1.0))
         rounding = 4 * float(np.finfo(x.dtype).eps) * (greatest * size + math.sqrt(greatest * abs(value)))
+        moved = estimate.measure(x)
+        if max(moved, steepness / least / size) <= rtol or steepness <= rounding:
+            least = min(least, self._unseen_curvature() / size**2)
+        estimate.error = max(moved, min(steepness / least / size, 1.0))
         if steepness <= rounding and estimate.error > rtol:
             estimate.error = min(estimate.error, rounding / least / size)
         return estimate.error <= rtol or steepness <= rounding
@@ -90,7 +108,7 @@ class ProjectedCG(Method):
             smooth, previous = objective.gradient(x, residual, gradient), square
             square, overlap, penalty = sweep(_least_subgradient, slope, x, gradient, scales, *box)
             value = smooth + 2 * penalty
-            if square == 0:
+            if square < _VANISHED:
                 yield checked_step(x, value, 0.0, True)
                 return
             if taken:

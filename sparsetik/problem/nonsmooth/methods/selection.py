@@ -1,4 +1,4 @@
-"""Picks the method for an objective, and hands over to Newton's where that has become the cheaper way."""
+"""Picks the method for an objective, and hands over to Newton's or to double precision where it falls short."""
 
 import math
 from collections.abc import Iterator
@@ -49,8 +49,8 @@ def _check_direct(objective: Objective) -> None:
         )
 
 
-def _iteration(objective: Objective, x: Array, request: Request) -> Method:
-    preconditioned, single_serves = request.preconditioner is not None, request.rtol >= _SINGLE_SERVES
+def _iteration(objective: Objective, x: Array, request: Request, *, single_serves: bool) -> Method:
+    preconditioned = request.preconditioner is not None
     if preconditioned and (embedding := periodic_embedding(objective)) is not None:
         roots = objective.system.roots
         uneven = roots is not None and roots.max() ** 2 > _UNEVEN * roots[roots > 0].min() ** 2
@@ -89,7 +89,7 @@ class Minimiser:
         objective, start, self.start = self.objective, self.start, None
         x = np.zeros(objective.A.shape[1], objective.data.dtype) if start is None else start
         if self._request.method != "direct":
-            return _iteration(objective, x, self._request)
+            return _iteration(objective, x, self._request, single_serves=self._request.rtol >= _SINGLE_SERVES)
         _check_direct(objective)
         return Newton(objective, x)
 
@@ -100,12 +100,17 @@ class Minimiser:
         return np.zeros(()) if self.start is None else term.magnitudes(term.gamma.forward(self.start))
 
     def steps(self, rtol: float) -> Iterator[Step]:
-        if math.isfinite(self._handover) and not isinstance(self.method, Newton):
-            for step in islice(self.method.steps(rtol), math.ceil(self._handover)):
-                if step.final and step.error > rtol:  # Rounding has stopped the iteration.
-                    break
+        while not isinstance(self.method, Newton):
+            method, to_newton = self.method, math.isfinite(self._handover)
+            for step in islice(method.steps(rtol), math.ceil(self._handover) if to_newton else None):
+                if step.final and step.error > rtol and (to_newton or step.x.real.itemsize == 4):
+                    break  # Rounding has stopped the iteration, and there is a more precise one.
                 yield step
                 if step.final:
                     return
-            self.method = Newton(self.objective, self.method.x, self.method.multipliers())
+            if to_newton:
+                self.method = Newton(self.objective, method.x, method.multipliers())
+            else:
+                x = method.x.astype(np.promote_types(method.x.dtype, float))
+                self.method = _iteration(self.objective, x, self._request, single_serves=False)
         yield from self.method.steps(rtol)

@@ -109,9 +109,17 @@ class _Path:
         return self.size - self.trace(lam)
 
 
+def _least_factor(group: ColumnGroup, lams: list[float]) -> float:
+    """With fewer data than unknowns, a criterion can fall for ever as the fit becomes exact. The path ends here."""
+    pairs = zip(group.terms, lams, strict=True)
+    factors = [group.faintest_lam(term) / lam for term, lam in pairs if term.lam is None and term.kind != "l2" and lam]
+    return max(factors, default=0.0) if group.count < group.unknowns else 0.0
+
+
 def search_path(group: ColumnGroup, rule: Rule, lams: list[float]) -> tuple[list[float], Status]:
     """The rule's λ, from a search that scales the open `lams` together. Failing that, they stay as they are."""
     path: Any = _Path(group, lams, rule.needs_trace)
+    least = _least_factor(group, lams) if rule.needs_trace else 0.0
     for factor in (_RATIO, 1.0, 1 / _RATIO):
         path.sample(factor)
     while True:
@@ -122,6 +130,8 @@ def search_path(group: ColumnGroup, rule: Rule, lams: list[float]) -> tuple[list
         if (found and settled) or len(path.samples) >= _MOST_SAMPLES:
             break
         outer = low / _RATIO if choice.lam**2 < low * high else high * _RATIO
+        if outer < least:
+            break
         path.sample(choice.lam if found and not rule.needs_trace else outer)
     if found or choice.verdict is Verdict.NO_SIGNAL:
         return path.lams(choice.lam), Status.CONVERGED if found else Status.NO_SIGNAL

@@ -103,8 +103,8 @@ def from_quadratic_fit(group: ColumnGroup, term: CheckedTerm, rule: Rule, noise:
     fitted = ((diagnostics.freedom if diagnostics else None) or 0.0) / group.unknowns
     entries = 1.0 if term.kind == "tv" else first.ranks.rows_of(term.gamma) / first.whole_shape[1]
     pull = noise * lam * math.sqrt(entries / max(1 - fitted, 1e-12))
-    if not pull:  # Γx = 0 fits the data exactly. Every λ finds that x, except 0.
-        return Estimate(lam, 1.0, status, noise)
+    if not pull:  # The fit is exact, so it shows no noise.
+        return Estimate(group.faintest_lam(term) or lam, group.typical_size(term) or 1.0, status, noise)
     if term.kind == "tv" and _axes(term) > 1:
         # The noise in a region grows no faster than its outline, so its pull has a limit.
         pull /= math.hypot(1, pull / (_WIDEST_PULL * noise * _gain_on_regions(first, group.dtype)))
