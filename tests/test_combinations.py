@@ -97,8 +97,9 @@ def minimiser(A, b, gamma, ridge, thresholds, width, lower, upper):
     total += ridge / unit * cp.sum_squares(image) if ridge else 0
     limits = [x[i] >= lower[i] for i in np.flatnonzero(np.isfinite(lower))]
     limits += [x[i] <= upper[i] for i in np.flatnonzero(np.isfinite(upper))]
-    with warnings.catch_warnings(action="ignore"):  # It gets as near to these tolerances as it can.
-        cp.Problem(cp.Minimize(total), limits).solve("CLARABEL", tol_gap_abs=1e-13, tol_gap_rel=1e-13, tol_feas=1e-13)
+    options = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-13) | {"accept_unknown": True}
+    with warnings.catch_warnings(action="ignore"):  # It gets as near as it can, and nearer by shorter steps.
+        cp.Problem(cp.Minimize(total), limits).solve("CLARABEL", max_step_fraction=0.8, **options)
     return x.value
 
 
@@ -114,12 +115,12 @@ def expected(case, A, b, gamma, result, weights, prior, lower, upper):
     thresholds, ridge = squares if case.penalty == "elastic net" else (squares, 0)
     if case.penalty == "l0.5":  # A local minimum is the minimum under its own tangents.
         sizes = np.abs(gamma @ (result.x - prior))
-        thresholds = squares / 2 / np.sqrt(np.where(sizes < 1e-3, 1e-10, sizes))
+        thresholds = squares / 2 / np.sqrt(np.where(sizes < 1e-3, 1e-8, sizes))
     return prior + minimiser(A, b, gamma, ridge, thresholds, width, *bounds)
 
 
 # Few data and a faint penalty; a ρ that runs away; many reweightings; an answer of zero.
-HARD_SEEDS = [209, 264, 715, 876, 1129, 1256, 1753, 1983, 2910, 3764, 1035, 1845, 2021, 1980, 4684, 1984]
+HARD_SEEDS = [209, 264, 715, 876, 1129, 1256, 1753, 1983, 2910, 3764, 1035, 1845, 2021, 1980, 4684, 1984, 6677]
 
 
 @pytest.mark.parametrize("seed", [*range(200), *HARD_SEEDS])
