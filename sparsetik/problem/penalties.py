@@ -122,7 +122,7 @@ def checked_penalty(penalty: Any, lam: Any, noise: Any) -> tuple[str | tuple[Ter
 def resolved_terms(
     penalty: Any, lam: Any, shape: Shape, gamma: Operator | None, *, implied: bool, check_adjoint: bool
 ) -> list[CheckedTerm]:
-    """The terms of a checked `penalty`, for x of `shape`. An `implied` gamma is an application's, and not for ℓ1 or ℓp."""
+    """A checked `penalty`'s terms, for x of `shape`. An `implied` gamma is an application's, and not for ℓ1 or ℓp."""
 
     def resolve(given: Any, lam: Any, kind: str) -> CheckedTerm:
         if given is not None:
