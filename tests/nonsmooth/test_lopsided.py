@@ -73,3 +73,10 @@ def test_newtons_method_does_not_stop_at_a_corner_of_a_faint_lasso(rng, lam):
         A, b = draw(rng, (18, 36)), draw(rng, 18)
         result = st.solve(A, b, lam, penalty="l1", method="direct", rtol=1e-3, x0=np.linalg.pinv(A) @ b)
         assert error(result.x, minimiser(A, b, [(None, lam, "l1")], unit=lam**2)) < 3e-3
+
+
+def test_an_ordinary_noisy_scan_is_not_taken_for_a_crawl(rng):
+    beam, truth = st.gallery.tomography(128, 90)
+    result = st.reconstruct(noisy(beam @ truth.ravel(), 0.02, rng), beam, penalty="tv", bounds=(0, None))
+    assert result.iterations < 120
+    assert error(result.x, truth) < 0.1

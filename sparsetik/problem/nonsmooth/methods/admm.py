@@ -30,7 +30,7 @@ _FAINT, _FAINTEST = 0.1, 3e-3  # The contrast below which rtol is tightened, and
 _SAMPLE = 2**14  # Entries from which a split's travel is judged.
 _MOST_DRAG = 100.0  # At λ = 0 no ρ is small enough to be usual.
 _BALANCED = 0.1  # Until the imbalance is below this, small moves only show that x crawls.
-_USUAL_WINDOWS = 2.0  # In about so many windows, a penalty could move its split all the way to zero.
+_USUAL_WINDOWS = 4.0  # In about so many windows, a penalty could move its split all the way to zero.
 
 
 def symbols_of(gammas: Iterable[Operator], transform: Transform, dtype: DTypeLike) -> list[Array] | None:
@@ -94,10 +94,12 @@ class _Split:
         """How many steps the term's own pull would take to bring z to zero against ρ."""
         return self.rho * dot(self.z, self.z) / self.value if self.value else 0.0
 
-    def rebalance(self, scale: float) -> bool:
+    def rebalance(self, scale: float, usual_steps: float) -> bool:
         """Adapt ρ, keeping z and the multiplier, and say whether it changed."""
         z, state, old = self.z[self._balance.sample], self.state[self._balance.sample], self.rho
         rho = self._balance.next_rho(old, z, old * (state - z))
+        if rho > old and (steps := self.steps_to_vanish()):  # Any higher, and ρ would only hold x back.
+            rho = min(rho, old * max(usual_steps / steps, 1.0))
         self.rho = min(max(rho, _LEAST_RHO * scale), _MOST_RHO[z.real.itemsize] * scale)
         self.is_slack = self.rho <= old / _MOST_CHANGE
         if self.rho != old:
@@ -148,7 +150,8 @@ class ADMM(Method):
 
     def _rebalance(self) -> bool:
         """Adapt every ρ, and say whether any changed."""
-        return sum(split.rebalance(self.objective.magnitude**2) for split in self._splits) > 0
+        scale, usual_steps = self.objective.magnitude**2, _USUAL_WINDOWS * self._estimate.window
+        return sum(split.rebalance(scale, usual_steps) for split in self._splits) > 0
 
     def _move_splits(self, gradient: Array, scratch: Array) -> float:
         """Move each z and multiplier to suit x. Set `gradient` to that of all but the data, and return the penalty."""
