@@ -67,7 +67,10 @@ class _Sweeper:
         return dot(out, out)
 
     def scatter(self, y: Array, out: Array, scale: float, keep: float) -> float:
-        image, self._prepared = y @ self._rows if self._prepared is None else self._prepared, None
+        if self._prepared is None:  # BLAS would leave its threads spinning on the cores that the next sweeps need.
+            self.gather(np.zeros_like(out), y.copy(), 0.0, 1.0)
+        image, self._prepared = self._prepared, None
+        assert image is not None
         return combine(out, image, scale, keep)
 
 
