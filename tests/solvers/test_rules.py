@@ -185,3 +185,11 @@ def test_a_few_columns_in_large_units_do_not_hide_the_rest(count, unit, dtype, r
     x, units = rng.standard_normal(1500), np.where(np.arange(1500) < count, unit, 1)
     b = noisy(A @ x, 0.05, rng).astype(dtype)
     assert error(st.hybrid((A * units).astype(dtype), b).x, x / units) < 0.05
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("noise", "most"), [(0.05, 0.02), (1.0, 0.2)])
+def test_a_very_smooth_signal_is_found_far_above_the_first_trials(noise, most, dtype, rng):
+    x, A = np.sin(np.linspace(0, 5, 9000)), scipy.sparse.eye_array(9000, format="csr", dtype=dtype)[::3]
+    b = (A @ x + noise * rng.standard_normal(3000)).astype(dtype)
+    assert error(st.solve(A, b, gamma=st.Gradient(9000)).x, x) < most

@@ -23,6 +23,7 @@ from .traces import TraceSample
 
 _RATIO = 3.0  # Between neighbouring trial values.
 _HIGHEST = 24  # A power of that ratio, counted from the balanced λ.
+_LEAP = 3  # The most powers by which a trial may lie above the highest so far.
 _EXACT_RTOLS = 2e-4, 4e-3  # For the data and the probes, under rules that look for a shallow minimum.
 _SCOUTING_STEPS = 100
 _LARGEST_EXPLORED = 2**17
@@ -135,8 +136,13 @@ class TrialSearch(Search[_Trials]):
         return self._trial(self._lowest)
 
     def settle(self, choice: Choice, spectrum: Spectrum) -> Choice | None:
-        if spectrum.is_trivial or choice.verdict is Verdict.AMBIGUOUS:
+        if spectrum.is_trivial:
             return choice
+        if choice.verdict is Verdict.AMBIGUOUS:  # A very smooth signal shows only in trials far above the first.
+            if self._longest > self._patience / 4 or not self._could_rise(choice, spectrum):
+                return choice
+            self._plan.append(math.floor(max(self._plan)) + _LEAP)
+            return None
         if choice.verdict is Verdict.NO_SIGNAL and not self._condition_known:
             # A solution rougher than Γ expects looks like noise too, which matters if A is easy to invert.
             self.condition = condition_number(self.system.A, self.system.probes(self.dtype)[0])
@@ -149,15 +155,17 @@ class TrialSearch(Search[_Trials]):
         if missing is not None and missing < math.ceil(min(self._plan)):
             return self._descend(choice, spectrum, position)
         if missing is not None and (missing < max(self._plan) or self._could_rise(choice, spectrum)):
-            self._plan.append(min(missing, math.floor(max(self._plan)) + 3))
+            self._plan.append(min(missing, math.floor(max(self._plan)) + _LEAP))
             return None
         return self._sharpen(choice, position) if choice.verdict is Verdict.FOUND else choice
 
     def _could_rise(self, choice: Choice, spectrum: Spectrum) -> bool:
         """Whether a higher trial could add anything: some singular value lies near or above the highest."""
-        highest = max(self._plan)
-        hopeless = choice.verdict is Verdict.NO_SIGNAL and highest >= _HIGHEST / 2
-        return not hopeless and 10 * spectrum.extent[1] > self._trial(highest)
+        highest, (nodes, weights) = max(self._plan), spectrum.energies
+        if choice.verdict not in (Verdict.NO_SIGNAL, Verdict.AMBIGUOUS):
+            return 10 * spectrum.extent[1] > self._trial(highest)
+        out_of_reach = weights[np.isinf(nodes)].sum() > 1e-3 * weights.sum()
+        return highest < _HIGHEST / 2 and (out_of_reach or 10 * spectrum.extent[1] > self._trial(highest))
 
     def _descend(self, choice: Choice, spectrum: Spectrum, position: float) -> Choice | None:
         """Plan one lower trial, unless it could add nothing or would take too long. Each costs more than the last."""
