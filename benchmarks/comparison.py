@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 import numpy as np
+import pylops
 from scipy.sparse.linalg import lsqr
 
 import sparsetik as st
@@ -85,8 +86,6 @@ def scipy_lsqr(A, b, steps, damp=0.0):
 
 def pylops_lsqr(products, b, shape, lam, steps):
     """SciPy's LSQR on an operator's two `products`, stacked with PyLops' gradient, in b's precision."""
-    import pylops
-
     fit = pylops.FunctionOperator(*products, b.size, int(np.prod(shape)), dtype=b.dtype)
     gradient = pylops.Gradient(shape, kind="forward", dtype=b.dtype)
     stack = pylops.VStack([fit, b.dtype.type(lam) * gradient], dtype=b.dtype)

@@ -53,7 +53,7 @@ SETTINGS = {
     },
     "cgls": {"lam": 0.3, "method": "cgls", "gamma": st.Gradient(600), "prior": 0.1},
     "search": {"lam": "lcurve", "method": "hybrid", "b": B + np.sin(np.arange(600) ** 2) / 10, "rtol": 1e-3},
-    "lattice": {"lam": "discrepancy", "noise": 0.15, "method": "hybrid", "gamma": st.Gradient(600)},
+    "trials": {"lam": "discrepancy", "noise": 0.15, "method": "hybrid", "gamma": st.Gradient(600)},
     "columns": {"lam": 0.3, "method": "hybrid", "b": np.stack([B, B[::-1]], axis=1)},
 }
 
