@@ -15,6 +15,7 @@ from ..operators.base import Operator
 from ..operators.composed import Identity
 from ..operators.convert import as_operator
 from ..operators.metric import hermitian_root
+from ..problem.costs import check_entries
 from ..problem.inputs import checked_square, floating_types, is_matrix
 from ..problem.outcome import Outcome, single_result
 from ..problem.request import checked_lam
@@ -23,7 +24,7 @@ from ..rules.catalogue import RULES, Rule, choose_or_fall_back
 from ..rules.choice import Choice
 from ..spectral.spectrum import Measure, Spectrum
 from .lavrentyev import lavrentyev
-from .single_column import check_direct, finite_vector
+from .single_column import finite_vector
 
 _MOST_DENSE = 2000  # Parameters up to which a sparse matrix or an operator is decomposed.
 
@@ -55,7 +56,7 @@ def _decomposed(
 
     `penalised` is Γ (x − prior). V may be singular.
     """
-    check_direct(x.size * max(x.size, gamma.shape[0]), "give lam, and covariance as an operator")
+    check_entries(x.size * max(x.size, gamma.shape[0]), "give lam, and covariance as an operator")
     covariance = V.to_dense()
     errors = np.sqrt(np.abs(covariance.diagonal()))
     # Through the correlations, so that the parameters' units do not matter.

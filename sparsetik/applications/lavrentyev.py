@@ -15,6 +15,7 @@ from ..operators.dense import DenseMatrix
 from ..preconditioners.nystrom import Nystrom
 from ..problem import costs
 from ..problem.column import Column
+from ..problem.costs import check_entries
 from ..problem.inputs import checked_square, floating_types
 from ..problem.iteration import default_maxiter
 from ..problem.monitor import Iterate
@@ -24,7 +25,7 @@ from ..problem.result import Result
 from ..problem.system import System
 from ..rules.catalogue import Rule
 from ..spectral.normal_equations import Cholesky
-from .single_column import check_direct, one_column, result_of
+from .single_column import one_column, result_of
 
 _SINGULAR = "A + λ²ΓᴴΓ is not positive definite: A has a negative eigenvalue, or λ and Γ leave its null space free"
 _PLAIN_STEPS, _SKETCH_RANK = 200, 100  # A sketch is tried once plain steps have cost twice as much.
@@ -35,7 +36,7 @@ _CORRECTION_RTOL = 0.03
 
 def _directly(column: Column, shift: float) -> Iterator[Step]:
     system = column.system
-    check_direct(costs.entries(system))
+    check_entries(costs.entries(system))
     A, gamma = system.dense.matrices
     factor = Cholesky(A + shift * (np.eye(len(A)) if gamma is None else gamma.conj().T @ gamma), equilibrate=shift > 0)
     eps = float(np.finfo(float).eps)

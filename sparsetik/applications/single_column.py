@@ -9,7 +9,7 @@ import numpy as np
 from ..backend.vectors import Array
 from ..checks import check_finite, numeric
 from ..operators.base import Shape
-from ..problem import costs, inputs
+from ..problem import inputs
 from ..problem.column import Solution
 from ..problem.group import Group
 from ..problem.monitor import ProgressBar
@@ -39,14 +39,6 @@ def finite_vector(name: str, values: Any, shape: Shape, dtype: np.dtype[Any]) ->
 def refuse_full_precision(weights: Any) -> None:
     if inputs.is_matrix(weights):
         raise ValueError("this method takes one weight for each datum, not a full precision; whiten A and b first")
-
-
-def check_direct(entries: int, advice: str = 'use method="auto"') -> None:
-    """Refuse a dense factorisation that would be too large."""
-    if entries > costs.MOST_ENTRIES:
-        raise ValueError(
-            f"a direct method would form {entries:.1e} entries, above its limit of {costs.MOST_ENTRIES:.0e}; {advice}"
-        )
 
 
 @contextmanager

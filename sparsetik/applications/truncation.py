@@ -14,6 +14,7 @@ from ..krylov.convergence import Step
 from ..operators.base import Operator
 from ..problem import costs
 from ..problem.column import Column, Solution
+from ..problem.costs import check_entries
 from ..problem.group import Group
 from ..problem.problem import Problem
 from ..problem.request import Request, checked_request
@@ -25,7 +26,7 @@ from ..rules.truncation import RANK_RULES, choose_cut
 from ..spectral import spectrum as spectra
 from ..spectral.dense import Basis, Decomposition
 from ..spectral.randomized import sketched_svd
-from .single_column import check_direct, one_column, refuse_full_precision, result_of
+from .single_column import one_column, refuse_full_precision, result_of
 
 _FIRST_RANK, _MOST_RANK = 24, 768  # Of the sketches in which a rule looks for its rank.
 _MOST_SKETCH_ENTRIES = 2**27
@@ -51,7 +52,7 @@ class FilterFactors(NamedTuple):
 
 
 def _decomposition(system: System) -> Decomposition:
-    check_direct(costs.entries(system), 'only truncation with no gamma and method="auto" does without one')
+    check_entries(costs.entries(system), 'only truncation with no gamma and method="auto" does without one')
     assert isinstance(system.dense.decomposition, Decomposition)
     return system.dense.decomposition
 

@@ -122,12 +122,6 @@ class DenseMatrix(Operator):
         image = (block.conj().T @ matrix).conj() if adjoint else block.T @ matrix.T
         return image.T.astype(block.dtype, copy=False)
 
-    def _matmat(self, block: Array) -> Array:
-        return self.matrix @ block
-
-    def _rmatmat(self, block: Array) -> Array:
-        return (self.matrix.T @ block.conj()).conj()
-
     def with_scaled_rows(self, factors: Array) -> Operator:
         return DenseMatrix(self.matrix * factors[:, None])
 

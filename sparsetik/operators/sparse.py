@@ -47,10 +47,8 @@ class SparseMatrix(InPlaceOperator):
         return self._product(not self._holds_adjoint, y, out, scale, keep)
 
     def apply_to_columns(self, block: Array, *, adjoint: bool = False) -> Array:
-        matrix, out = (
-            self.matrix.T if adjoint else self.matrix,
-            np.empty((self.shape[adjoint], block.shape[1]), block.dtype, "F"),
-        )
+        matrix = self.matrix.T if adjoint else self.matrix
+        out = np.empty((self.shape[adjoint], block.shape[1]), block.dtype, "F")
         conjugate = np.conj if adjoint and matrix.dtype.kind == "c" else np.asarray
 
         def multiply(start: int, stop: int) -> None:

@@ -24,6 +24,14 @@ def entries(system: System) -> int:
     return columns * (rows + (0 if system.plain else system.gamma.shape[0])) + (rows**2 if system.metric else 0)
 
 
+def check_entries(entries: int, advice: str = 'use method="auto"') -> None:
+    """Refuse a dense factorisation that would be too large."""
+    if entries > MOST_ENTRIES:
+        raise ValueError(
+            f"a direct method would form {entries:.1e} entries, above its limit of {MOST_ENTRIES:.0e}; {advice}"
+        )
+
+
 def _step(system: System) -> float:
     penalty = 0 if system.plain else (system.covariance or system.gamma).cost() + _CALL
     return 2 * (system.A.cost() + _CALL + penalty)

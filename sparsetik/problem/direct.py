@@ -28,11 +28,8 @@ Answer = tuple[Choice, list[Solution]]
 def exact_form(system: System) -> DiagonalForm | Decomposition | StandardForm | GramForm:
     """The system in a basis that diagonalises it."""
     system.ranks.check_direct()
-    if system.diagonal_form is None and costs.entries(system) > costs.MOST_ENTRIES:
-        raise ValueError(
-            f'method="direct" would form {costs.entries(system):.1e} matrix entries, and its limit is '
-            f'{costs.MOST_ENTRIES:.0e}; use method="auto"'
-        )
+    if system.diagonal_form is None:
+        costs.check_entries(costs.entries(system))
     return system.diagonal_form or system.dense.decomposition
 
 

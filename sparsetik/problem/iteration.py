@@ -39,7 +39,7 @@ def last_step(steps: Iterator[Step], limit: int) -> Step:
 def _singular_value_ceiling(system: System, lam: float, strays: bool) -> float:
     """A value that the least singular value of [A; λΓ] cannot exceed."""
     penalty, least = 2 * lam * system.gamma_magnitude, math.inf
-    if system.count < system.whole_shape[1]:
+    if system.is_wide:
         return math.inf if system.plain and not (strays and lam) else penalty
     if (diagonal := system.preconditioners.diagonal) is not None:  # It is at most any column's norm.
         squares = system.ranks.allgather(diagonal.min(where=(diagonal > 0) | (not system.plain), initial=np.inf))
@@ -68,8 +68,7 @@ def gauge_for(
     insists = system.widens and np.finfo(dtype).bits == 32
     if built is not None:
         suspected = math.sqrt(min(built.least, built.unseen))
-        has_null_space = system.count < system.whole_shape[1]
-        ceiling = partial(math.sqrt, built.unseen) if has_null_space else None
+        ceiling = partial(math.sqrt, built.unseen) if system.is_wide else None
         return Gauge(rtol, dtype, 0.0, True, suspected=suspected, insists=insists, ceiling=ceiling)
     if system.covariance:
         return Gauge(rtol, dtype, lam**2, True)
@@ -102,7 +101,7 @@ class Iteration:
         needs_x: bool = True,
     ) -> None:
         self._system = system = system.at(lam)
-        self._lam, self._method, self._needs_x, self._strays = lam, method, needs_x, False
+        self._lam, self._method, self._needs_x = lam, method, needs_x
         self._explores = (explores or method == "auto") and preconditioner == "auto"
         self._built: BuiltPreconditioner | None = None
         if system.covariance:
@@ -144,9 +143,8 @@ class Iteration:
             self._built, self._explores = None, False
             start = start if trusted else None
         # Solutions hold only rounding errors outside A's row space, but their differences can be mostly that.
-        wide = self._system.count < self._system.whole_shape[1]
-        self._strays = start is not None and self._needs_x and (wide or not trusted)
-        return self._adapting(data, rtol, start, self.precision(data.dtype, rtol))
+        strays = start is not None and self._needs_x and (self._system.is_wide or not trusted)
+        return self._adapting(data, rtol, start, self.precision(data.dtype, rtol), strays)
 
     def _helps(self, start: Array, data: Array) -> bool:
         """Whether a start beats zero. A worse one would only leave its rounding errors in x."""
@@ -156,11 +154,13 @@ class Iteration:
         penalty = system.gamma.apply(start, np.empty(system.gamma.shape[0], start.dtype), self._lam)
         return system.residual_norm(start, data) ** 2 + penalty < system.A.range_dot(data, data)
 
-    def _adapting(self, data: Array, rtol: float, start: Array | None, dtype: np.dtype[Any]) -> Iterator[Step]:
+    def _adapting(
+        self, data: Array, rtol: float, start: Array | None, dtype: np.dtype[Any], strays: bool
+    ) -> Iterator[Step]:
         """Iterate in `dtype`; go on with a preconditioner if that is slow, and in double if it falls short."""
         double, goal = np.promote_types(dtype, np.float64), max(rtol, default_rtol(data.dtype))
         built = self._built if self._needs_x else self._built and self._built._replace(unseen=math.inf)
-        gauge = gauge_for(self._system, self._lam, rtol, dtype, built, strays=self._strays)
+        gauge = gauge_for(self._system, self._lam, rtol, dtype, built, strays=strays)
         steps = self._run(
             data.astype(dtype, copy=False), gauge, None if start is None else start.astype(dtype, copy=False)
         )
@@ -175,7 +175,7 @@ class Iteration:
                 continue
             yield step._replace(final=False)
             steps.close()  # type: ignore[attr-defined]
-            yield from self._adapting(data, goal if short else rtol, step.x, double if widened else dtype)
+            yield from self._adapting(data, goal if short else rtol, step.x, double if widened else dtype, strays)
             return
 
     def _upgrade(self, decays_fast: bool, dtype: np.dtype[Any]) -> bool:

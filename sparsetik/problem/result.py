@@ -141,14 +141,10 @@ class Result:
     @property
     def effort(self) -> str:
         """The steps and the method, in words."""
-        if self.method == "direct":
-            tried = (
-                f"{self.iterations - 1} Krylov steps and "
-                if isinstance(self.history, History) and np.any(self.history.error)
-                else ""
-            )
-            return f"{tried}a direct solve"
-        return f"{self.iterations} step{'s' * (self.iterations != 1)} of {self.method}"
+        if self.method != "direct":
+            return f"{self.iterations} step{'s' * (self.iterations != 1)} of {self.method}"
+        iterated_first = isinstance(self.history, History) and np.any(self.history.error)
+        return f"{self.iterations - 1} Krylov steps and a direct solve" if iterated_first else "a direct solve"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result to an .npz file, atomically and without pickle."""

@@ -123,6 +123,11 @@ class System:
         return system
 
     @property
+    def is_wide(self) -> bool:
+        """Whether there are fewer data than unknowns, so that A is sure to have a null space."""
+        return self.count < self.whole_shape[1]
+
+    @property
     def sketchable(self) -> bool:
         """Whether a randomized SVD can be taken of A or H."""
         return not (self.metric or self.ranks.splits_unknowns)

@@ -13,13 +13,14 @@ from ...krylov.convergence import Step
 from ...operators.base import Operator
 from ...problem import costs
 from ...problem.column import Column, Solution
+from ...problem.costs import check_entries
 from ...problem.monitor import Iterate
 from ...problem.problem import Problem
 from ...problem.request import Request, checked_request
 from ...problem.result import Result, Status, worst
 from ...problem.system import System
 from ...rules.catalogue import Rule
-from ..single_column import check_direct, one_column, one_vector, refuse_full_precision, result_of
+from ..single_column import one_column, one_vector, refuse_full_precision, result_of
 from .optimum import UNATTAINED, bounded, penalised
 from .pencil import Point, SmallProblem
 from .projected import projected_points
@@ -141,7 +142,7 @@ def total_least_squares(
         (column,), status = group.columns, Status.CONVERGED
         system, fits = column.system, costs.entries(column.system) <= costs.MOST_ENTRIES
         if method == "direct":
-            check_direct(max(costs.entries(system), size**2))
+            check_entries(max(costs.entries(system), size**2))
         direct = method == "direct" or (method == "auto" and fits and size <= _MOST_DIRECT)
         if isinstance(request.lam, Rule):
             ordinary = checked_request(lam, dtype, size, noise=noise, progress=progress)

@@ -8,11 +8,12 @@ from numpy.typing import DTypeLike
 
 from ...backend.vectors import Array
 from ...operators.base import Operator
+from ...problem.costs import check_entries
 from ...problem.group import Group
 from ...problem.problem import Problem
 from ...spectral.dense import Basis
 from ...spectral.svd import thin_svd
-from ..single_column import check_direct, one_column, refuse_full_precision
+from ..single_column import one_column, refuse_full_precision
 from ..truncation import TruncatedResult, Truncation, rank_request
 from .fits import error_spread
 
@@ -41,7 +42,7 @@ class _TotalTruncation(Truncation):
         self._units = spread * group.x_unit
 
     def _whole(self) -> Basis:
-        check_direct(math.prod(self._operator.shape))
+        check_entries(math.prod(self._operator.shape))
         matrix = self._operator.to_dense()
         return Basis.of_svd(*thin_svd(matrix)).resolved(matrix, self._column.system.eps)
 

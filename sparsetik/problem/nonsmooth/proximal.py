@@ -9,7 +9,7 @@ import scipy.sparse
 from ...backend.sums import global_sums
 from ...backend.vectors import Array, dot
 from ...operators.base import Operator
-from ...operators.composed import Identity, Multiple
+from ...operators.composed import Identity, multiple_of
 from .proximal_kernels import shrink_and_clip, shrink_groups
 from .sweeps import Values, sweep
 
@@ -23,7 +23,7 @@ def _cast(values: Values, like: Array) -> Values:
 def normalised(gamma: Operator) -> tuple[Operator, float]:
     """Γ divided by its magnitude, and that magnitude."""
     unit = gamma.magnitude() or 1.0
-    return gamma if unit == 1 else Multiple(gamma, 1 / unit), unit
+    return multiple_of(gamma, 1 / unit), unit
 
 
 class ProximalTerm(ABC):

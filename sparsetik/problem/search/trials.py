@@ -162,10 +162,11 @@ class TrialSearch(Search[_Trials]):
     def _could_rise(self, choice: Choice, spectrum: Spectrum) -> bool:
         """Whether a higher trial could add anything: some singular value lies near or above the highest."""
         highest, (nodes, weights) = max(self._plan), spectrum.energies
+        near_top = 10 * spectrum.extent[1] > self._trial(highest)
         if choice.verdict not in (Verdict.NO_SIGNAL, Verdict.AMBIGUOUS):
-            return 10 * spectrum.extent[1] > self._trial(highest)
+            return near_top
         out_of_reach = weights[np.isinf(nodes)].sum() > 1e-3 * weights.sum()
-        return highest < _HIGHEST / 2 and (out_of_reach or 10 * spectrum.extent[1] > self._trial(highest))
+        return highest < _HIGHEST / 2 and (out_of_reach or near_top)
 
     def _descend(self, choice: Choice, spectrum: Spectrum, position: float) -> Choice | None:
         """Plan one lower trial, unless it could add nothing or would take too long. Each costs more than the last."""
